@@ -1,23 +1,22 @@
-import itertools
 import os
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from collections import defaultdict
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime, timedelta
 
 import httpx
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from store.clickhouse import Store
-from store.engines import Embedded, Server
+from store.engines import Embedded
 from store.ledger import Ledger
-from store.settings import StoreSettings
 from tailmark.api.app import create_app
 from tailmark.api.door import Door
 from tailmark.config import Config, load_config
 from tailmark.local import serve_in_thread
 from tailmark.platform import Platform
-from tests.support.clickhouse_server import ClickHouseServer
+from tests.support.clickhouse_server import two_shards
+from tests.support.databases import Database
+from tests.support.forks import run_forked
 from tests.support.processes import Workplace
 
 hypothesis_settings.register_profile(
@@ -27,8 +26,6 @@ hypothesis_settings.load_profile("seeded")
 
 # `server` or `cluster` runs every test on that kind of store.
 DEFAULT_ENGINE = os.environ.get("TAILMARK_TEST_ENGINE", "embedded")
-
-_databases = itertools.count()
 
 
 class FakeClock:
@@ -59,36 +56,27 @@ def embedded(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def clickhouse(tmp_path_factory):
-    """Two ClickHouse servers, each a shard of the cluster `pair`."""
-    servers = [ClickHouseServer(tmp_path_factory.mktemp("clickhouse")) for _ in range(2)]
-    with ExitStack() as stack:
-        for server in servers:
-            server.join("pair", [[shard] for shard in servers])
-            stack.callback(server.kill)
-            server.start()
-        yield servers
+    with two_shards(tmp_path_factory.mktemp("clickhouse")) as shards:
+        yield shards
 
 
 @pytest.fixture(scope="session")
 def new_store(request):
     """`with new_store(clock) as store`, for fixtures that outlive one test."""
+    spare = defaultdict(list)
+
+    def new_database(kind):
+        if kind == "embedded":
+            return Database.embedded(request.getfixturevalue("embedded"))
+        return Database.served(request.getfixturevalue("clickhouse"), sharded=kind == "cluster")
 
     @contextmanager
     def open_store(clock, kind=DEFAULT_ENGINE):
-        database = f"test_{next(_databases)}"
-        if kind == "embedded":
-            engines = [replace(request.getfixturevalue("embedded"), database=database)]
-            settings = StoreSettings()
-        else:
-            engines = [
-                Server(f"{each.url}/{database}", 300) for each in request.getfixturevalue("clickhouse")
-            ]
-            settings = StoreSettings(url=engines[0].url, cluster="pair" if kind == "cluster" else None)
-        with closing(Store(engines[0], settings, clock)) as store:
+        database = spare[kind].pop() if spare[kind] else new_database(kind)
+        with closing(database.store(clock)) as store:
             yield store
-        for engine in engines:
-            with closing(engine.connect()) as client:
-                client.command(f"DROP DATABASE IF EXISTS {database} SYNC")
+        if database.empty_out():
+            spare[kind].append(database)
 
     return open_store
 
@@ -128,17 +116,25 @@ def configure(platform, tmp_path):
     return apply
 
 
+@pytest.fixture(scope="session")
+def served_app():
+    """Routes are slow to build, so the tests share them. They keep their state in the platform."""
+    app = create_app(None, Door("local-token"))
+    with serve_in_thread(app) as url:
+        yield app, url
+
+
 @pytest.fixture
-def api(platform):
+def api(served_app, platform):
     """An HTTP client of the real API over `platform`. No jobs run."""
-    with (
-        serve_in_thread(create_app(platform, Door("local-token"))) as url,
-        httpx.Client(base_url=url, trust_env=False, timeout=120) as client,
-    ):
+    app, url = served_app
+    app.state.platform = platform
+    # Loading the system's certificates would take longer than many a test.
+    with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=120) as client:
         yield client
 
 
 @pytest.fixture
 def workplace(tmp_path):
-    with closing(Workplace(tmp_path)) as workplace:
+    with closing(Workplace(tmp_path, run_forked)) as workplace:
         yield workplace

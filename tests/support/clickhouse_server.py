@@ -7,11 +7,13 @@ import ctypes
 import os
 import subprocess
 import sys
+from contextlib import ExitStack, contextmanager
 
 import httpx
 
+# HTTP comes last, as an answer there is taken to mean that the other shards can connect too.
 _LISTEN_FOR_EVER = (
-    "SYSTEM START LISTEN HTTP; SYSTEM START LISTEN TCP; "
+    "SYSTEM START LISTEN TCP; SYSTEM START LISTEN HTTP; "
     "SELECT sleepEachRow(1) FROM system.numbers SETTINGS max_block_size = 1 FORMAT Null"
 )
 
@@ -28,16 +30,10 @@ class ClickHouseServer:
         self._config = ""
         self._process = None
 
-    def join(self, cluster, shards, keeper_port=None):
-        """`shards` lists the replicas of each shard."""
-        replica = "<replica><host>127.0.0.1</host><port>{0.tcp_port}</port></replica>"
-        shard = "<shard><internal_replication>true</internal_replication>{}</shard>"
-        listed = "".join(shard.format("".join(map(replica.format, replicas))) for replicas in shards)
+    def join(self, cluster, shards):
+        shard = "<shard><replica><host>127.0.0.1</host><port>{0.tcp_port}</port></replica></shard>"
+        listed = "".join(map(shard.format, shards))
         self._config = f"<remote_servers><{cluster}>{listed}</{cluster}></remote_servers>"
-        if keeper_port:
-            self._config += (
-                f"<zookeeper><node><host>127.0.0.1</host><port>{keeper_port}</port></node></zookeeper>"
-            )
 
     def start(self):
         from tests.support.processes import eventually
@@ -64,14 +60,27 @@ class ClickHouseServer:
             self._process.wait()
 
     def query(self, sql):
-        return httpx.post(self.url, content=sql, trust_env=False, timeout=300).raise_for_status().text.strip()
+        answer = httpx.post(self.url, content=sql, trust_env=False, verify=False, timeout=300)
+        return answer.raise_for_status().text.strip()
 
     def _answers(self):
-        assert self._process.poll() is None, "ClickHouse did not start"
+        assert self._process.poll() is None, f"ClickHouse ended with {self._process.returncode}"
         try:
             return self.query("SELECT 1") == "1"
         except httpx.HTTPError:
             return False
+
+
+@contextmanager
+def two_shards(folder):
+    """Two servers, each a shard of the cluster `pair`."""
+    shards = [ClickHouseServer(folder / name) for name in ("first", "second")]
+    with ExitStack() as stack:
+        for shard in shards:
+            shard.join("pair", shards)
+            stack.callback(shard.kill)
+            shard.start()
+        yield shards
 
 
 if __name__ == "__main__":

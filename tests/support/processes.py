@@ -14,6 +14,8 @@ import httpx
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "tailmark"]
 
+_reserved_ports = []
+
 
 def environment(**more):
     clean = {name: value for name, value in os.environ.items() if not name.startswith("TAILMARK_")}
@@ -21,8 +23,17 @@ def environment(**more):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Stays ours while its server starts or is down: Linux gives a bound port to nobody who asks for any."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = holder.getsockname()[1]
+    if sys.platform == "linux":
+        _reserved_ports.append(holder)
+    else:
+        # Other systems would not let the server share it.
+        holder.close()
+    return port
 
 
 def eventually(check, timeout_s=90):
@@ -34,24 +45,23 @@ def eventually(check, timeout_s=90):
     return result
 
 
+def run_afresh(arguments, folder, variables):
+    return subprocess.run([*COMMAND, *arguments], cwd=folder, env=variables, capture_output=True, text=True)
+
+
 class Workplace:
     """A folder to run commands in, with its own tailmark.yaml and data."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, runner=run_afresh):
         self.folder = folder
+        self._runner = runner
         self._servers = []
 
     def configure(self, text):
         (self.folder / "tailmark.yaml").write_text(text, encoding="utf-8")
 
     def run(self, *arguments, expect=0, **variables):
-        done = subprocess.run(
-            [*COMMAND, *map(str, arguments)],
-            cwd=self.folder,
-            env=environment(**variables),
-            capture_output=True,
-            text=True,
-        )
+        done = self._runner(list(map(str, arguments)), self.folder, environment(**variables))
         assert done.returncode == expect, done.stdout + done.stderr
         return done
 
@@ -71,7 +81,7 @@ class Workplace:
 
 
 class ServerProcess:
-    def __init__(self, folder, command, arguments, dashboard, scheme="http", verify=True):
+    def __init__(self, folder, command, arguments, dashboard, scheme="http", verify=False):
         self.http_port, self.grpc_port, self.dashboard_port = free_port(), free_port(), free_port()
         self.url = f"{scheme}://127.0.0.1:{self.http_port}"
         self.dashboard_url = f"http://127.0.0.1:{self.dashboard_port}"

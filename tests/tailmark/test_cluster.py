@@ -1,11 +1,11 @@
 """Real servers in their separate roles, on two shards that can be killed."""
 
-from contextlib import ExitStack, closing
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 
-from tests.support.clickhouse_server import ClickHouseServer
+from tests.support.clickhouse_server import two_shards
 from tests.support.otlp import send, span, total
 from tests.support.processes import Workplace, eventually
 from tests.support.requests import NOON
@@ -34,13 +34,8 @@ def traffic():
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    shards = [ClickHouseServer(tmp_path_factory.mktemp("shard")) for _ in range(2)]
-    with ExitStack() as stack:
-        for shard in shards:
-            shard.join("pair", [[each] for each in shards])
-            stack.callback(shard.kill)
-            shard.start()
-        workplace = stack.enter_context(closing(Workplace(tmp_path_factory.mktemp("cluster"))))
+    folder = tmp_path_factory.mktemp("cluster")
+    with two_shards(folder) as shards, closing(Workplace(folder)) as workplace:
         workplace.configure(f"store: {{url: '{shards[0].url}/tailmark', cluster: pair}}\n{CONTRACT}")
         jobs = workplace.serve("--role=jobs")
         yield shards, jobs, [workplace.serve("--role=collector") for _ in range(2)]

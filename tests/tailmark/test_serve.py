@@ -17,6 +17,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from tests.support.forks import run_forked
 from tests.support.otlp import export, send, span, total
 from tests.support.processes import Workplace, eventually, free_port
 
@@ -25,7 +26,7 @@ EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with closing(Workplace(tmp_path_factory.mktemp("served"))) as workplace:
+    with closing(Workplace(tmp_path_factory.mktemp("served"), run_forked)) as workplace:
         workplace.configure("notice: first")
         yield workplace, workplace.serve()
 
