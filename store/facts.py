@@ -6,7 +6,7 @@ facet answers is put to the requests.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
@@ -26,6 +26,7 @@ SHARED_LABELS = (
     *("layer", "inner_layers", "outcome", "status"),
 )
 
+_AT = {"at": "min(ended_at)"}
 _HAS_DEADLINE = "(deadline_us IS NOT NULL AND outcome NOT IN ('client_error', 'throttled'))"
 _SUMS = {
     "requests": "1",
@@ -173,51 +174,76 @@ def _binned(value: str, exact: bool) -> str:
     return value if exact else f"if({value} IS NULL, NULL, {index})"
 
 
+def grouped_sql(
+    source: str,
+    bucket: str,
+    labels: Iterable[str],
+    aggregates: Mapping[str, str],
+    derived: Mapping[str, str] | None = None,
+) -> str:
+    """A subquery with a row for each bucket and each combination of labels. `derived` adds labels by SQL.
+
+    Grouping by a dozen columns is three times as slow as by one hash of them. Among a million groups, the
+    chance that any two share a hash is 3 in 100 million.
+    """
+    keys = {name: name for name in labels} | dict(derived or {})
+    hashes = ", ".join((bucket, *(f"ifNull(sipHash64({sql}), 0)" for sql in keys.values())))
+    columns = {name: f"any({sql})" for name, sql in keys.items()} | dict(aggregates)
+    # Under a column's name, an aggregate would take that column's place in the rest of the query.
+    inner = ", ".join(f"{sql} AS grouped_{name}" for name, sql in columns.items())
+    outer = ", ".join(f"grouped_{name} AS {name}" for name in columns)
+    return f"(SELECT {outer} FROM (SELECT {inner} FROM {source} GROUP BY cityHash64({hashes})))"
+
+
 # Grouping costs more than all else, so requests are grouped once, and only then split into hops or attempts.
 
 
 def _gather(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
-    columns = [
-        *(f"{_PROMPT_SIZE} AS {name}" if name == PROMPT_SIZE else name for name in facet.labels),
-        *(f"sum({_SUMS[name]}) AS sum_{name}" for name in facet.sums),
-        *(
-            f"groupArrayIf({_binned(MEASURES[Measure(name)], exact)}, {IS_OK}) AS {name}_list"
+    aggregates = {
+        **_AT,
+        **{f"sum_{name}": f"sum({_SUMS[name]})" for name in facet.sums},
+        **{
+            f"{name}_list": f"groupArrayIf({_binned(MEASURES[Measure(name)], exact)}, {IS_OK})"
             for name in facet.measures
-        ),
-    ]
-    return (
-        f"SELECT min(ended_at) AS at, {', '.join(columns)} FROM {requests} "
-        f"GROUP BY {', '.join((bucket, *facet.labels))}"
-    )
+        },
+    }
+    derived = {PROMPT_SIZE: _PROMPT_SIZE} if PROMPT_SIZE in facet.labels else {}
+    return f"SELECT * FROM {grouped_sql(requests, bucket, facet.labels, aggregates, derived)}"
 
 
 def _gather_hops(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
-    labels = ", ".join(name for name in facet.labels if name != HOP)
-    grouped = (
-        f"SELECT min(ended_at) AS at, {labels}, {HOP_NAMES} AS names, "
-        f"groupArrayForEach({HOP_LENGTHS}) AS lengths FROM {requests} AND {IS_OK} "
-        f"GROUP BY {bucket}, {labels}, mapKeys(stages_us)"
+    labels = [name for name in facet.labels if name != HOP]
+    aggregates = {
+        **_AT,
+        # A group's requests have the same stages, so each stage recurs in this list at a fixed stride.
+        "staged": "groupArrayArray(mapValues(stages_us))",
+        **{f"{name}_all": f"groupArray({sql})" for name, sql in _BUILT_IN_US.items()},
+    }
+    grouped = grouped_sql(
+        f"{requests} AND {IS_OK}", bucket, labels, aggregates, {"stages": "mapKeys(stages_us)"}
     )
+    of_stage = "arrayFilter((us, n) -> (n - 1) % length(stages) = place - 1, staged, arrayEnumerate(staged))"
+    built_in = ", ".join(f"if(has(stages, '{name}'), [], {name}_all)" for name in _BUILT_IN_US)
     return (
-        f"SELECT at, {labels}, {HOP}, arrayFilter(us -> us >= 0, hop_lengths) AS known, "
+        f"SELECT at, {', '.join(labels)}, {HOP}, arrayFilter(us -> us >= 0, hop_lengths) AS known, "
         "length(known) AS sum_requests, toFloat64(arraySum(known)) AS sum_hop_us, "
-        f"arrayMap(us -> {_binned('us', exact)}, known) AS {HOP}_list "
-        f"FROM ({grouped}) ARRAY JOIN names AS {HOP}, lengths AS hop_lengths WHERE notEmpty(known)"
+        f"arrayMap(us -> {_binned('us', exact)}, known) AS {HOP}_list FROM {grouped} "
+        f"ARRAY JOIN arrayConcat(stages, {list(BUILT_IN_HOPS)}) AS {HOP}, "
+        f"arrayConcat(arrayMap(place -> {of_stage}, arrayEnumerate(stages)), [{built_in}]) AS hop_lengths "
+        "WHERE notEmpty(known)"
     )
 
 
 def _gather_attempts(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
     own = ("model", "provider", "outcome", "status")
-    labels = ", ".join(dict.fromkeys((*own, *(name for name in facet.labels if name not in ATTEMPT_LABELS))))
+    labels = list(dict.fromkeys((*own, *(name for name in facet.labels if name not in ATTEMPT_LABELS))))
     listed = f"arrayZip({', '.join(f'attempts.{name}' for name in own)})"
-    grouped = (
-        f"SELECT min(ended_at) AS at, {labels}, {listed} AS listed, count() AS sum_requests "
-        f"FROM {requests} GROUP BY {bucket}, {labels}, listed"
-    )
+    aggregates = {**_AT, "sum_requests": "count()", "listed": f"any({listed})"}
+    grouped = grouped_sql(requests, bucket, labels, aggregates, {"listing": f"toString({listed})"})
     parts = ", ".join(f"attempt.{place} AS {name}" for place, name in enumerate(ATTEMPT_LABELS, start=1))
     only = "[(toString(model), toString(provider), toString(outcome), status)]"
     return (
-        f"SELECT at, {labels}, {parts}, sum_requests FROM ({grouped}) "
+        f"SELECT at, {', '.join(labels)}, {parts}, sum_requests FROM {grouped} "
         f"ARRAY JOIN if(empty(listed), {only}, listed) AS attempt"
     )
 

@@ -12,7 +12,7 @@ from sla.selection import Selection
 from sla.spans import INSTANT
 from sla.time import Period, floor_time
 from store.clickhouse import Store
-from store.facts import Cover, Facet, Tile, bucket_sql, facts_sql, gaps_sql
+from store.facts import Cover, Facet, Tile, bucket_sql, facts_sql, gaps_sql, grouped_sql
 from store.sql import Params
 
 MINUTE = timedelta(minutes=1)
@@ -191,39 +191,59 @@ class Build:
 
     def __init__(self, store: Store, buckets: Sequence[Period]) -> None:
         self._store = store
-        self._buckets = buckets
+        self._grain = buckets[0].length
         self._base = secrets.randbits(62)
+        self._cover = find_cover(store, buckets, [finer for finer in GRAINS if finer < self._grain])
         self.tiles = [Tile(bucket, self._base + int(bucket.start.timestamp())) for bucket in buckets]
 
     def write(self, facet: Facet) -> None:
         """Call it once for each stored facet."""
-        grain = self._buckets[0].length
-        cover = find_cover(self._store, self._buckets, [finer for finer in GRAINS if finer < grain])
-        _insert_facet(self._store, facet, cover, grain, self._base)
+        params = Params()
+        facts = facts_sql(self._store, facet, self._cover, _EVERY_LAYER, params, step=self._grain)
+        sums = [f"sum_{name}" for name in facet.sums]
+        start = bucket_sql(self._grain, params)
+        aggregates = {
+            "start": f"any({start})",
+            **{name: f"sum({name})" for name in sums},
+            **{f"{name}_packed": _packed_sql(name) for name in facet.measures},
+        }
+        columns = {
+            "grain_s": params.integer(int(self._grain.total_seconds())),
+            "facet": params.text(facet.name),
+            "bucket": "fromUnixTimestamp64Micro(start, 'UTC')",
+            "build": f"{params.integer(self._base)} + intDiv(start, 1000000)",
+            **{name: name for name in (*facet.labels, *sums)},
+        }
+        for name in facet.measures:
+            columns |= _histogram_sql(name)
+        # The embedded engine shares its cores with the collector.
+        threads = "" if self._store.settings.url else "SETTINGS max_threads = 1"
+        self._store.execute(
+            f"INSERT INTO rollups ({', '.join(columns)}) SELECT {', '.join(columns.values())} "
+            f"FROM {grouped_sql(facts, start, facet.labels, aggregates)} {threads}",
+            params,
+        )
 
 
-def _insert_facet(store: Store, facet: Facet, cover: Cover, grain: timedelta, base: int) -> None:
-    params = Params()
-    start = bucket_sql(grain, params)
-    columns = {
-        "grain_s": params.integer(int(grain.total_seconds())),
-        "facet": params.text(facet.name),
-        "bucket": f"fromUnixTimestamp64Micro({start}, 'UTC')",
-        "build": f"{params.integer(base)} + intDiv({start}, 1000000)",
-        **{name: name for name in facet.labels},
-        **{f"sum_{name}": f"sum(sum_{name})" for name in facet.sums},
+# These two do the work of sumMap in a quarter of its time.
+
+
+def _packed_sql(measure: str) -> str:
+    """A group's bins in order, each in the high half of a number whose low half is a count."""
+    packed = f"arrayMap((bin, n) -> bin * {2**32} + toInt64(n), {measure}_bins, {measure}_counts)"
+    return f"arraySort(groupArrayArray({packed}))"
+
+
+def _histogram_sql(measure: str) -> dict[str, str]:
+    """Keeps the last of each run of equal bins, with what the running total gained during the run."""
+    bins = f"arrayMap(each -> toInt16(bitShiftRight(each, 32)), {measure}_packed)"
+    totals = f"arrayCumSum(arrayMap(each -> toUInt32(each), {measure}_packed))"
+    next_bins = f"arrayShiftLeft({bins}, 1, toInt16({2**15 - 1}))"
+    at_run_ends = f"arrayFilter((total, bin, next) -> bin != next, {totals}, {bins}, {next_bins})"
+    return {
+        f"{measure}_bins": f"arrayCompact({bins})",
+        f"{measure}_counts": f"arrayPopFront(arrayDifference(arrayPushFront({at_run_ends}, 0)))",
     }
-    for name in facet.measures:
-        histogram = f"sumMap({name}_bins, {name}_counts)"
-        columns |= {f"{name}_bins": f"{histogram}.1", f"{name}_counts": f"{histogram}.2"}
-    # The embedded engine shares its cores with the collector.
-    threads = "" if store.settings.url else "SETTINGS max_threads = 1"
-    store.execute(
-        f"INSERT INTO rollups ({', '.join(columns)}) SELECT {', '.join(columns.values())} "
-        f"FROM {facts_sql(store, facet, cover, _EVERY_LAYER, params, step=grain)} "
-        f"GROUP BY {start}, {', '.join(facet.labels)} {threads}",
-        params,
-    )
 
 
 def unused_builds(store: Store) -> set[int]:

@@ -16,6 +16,7 @@ from store.facts import STORED_FACETS
 from store.rollups import GRAINS, HOUR, MINUTE, bucket_at
 from tailmark.jobs import Job
 from tailmark.platform import Platform
+from tailmark.services.ingest import Ingest
 from tailmark.services.standings import Standings
 from tailmark.services.stitching import Stitching
 
@@ -24,16 +25,44 @@ BUSY_MINUTE_SPANS = 5_000
 # A bucket is left alone until it has stopped changing, so that most are built only once.
 _QUIET = timedelta(seconds=10)
 _RUN_EVERY = timedelta(seconds=15)
-# A run stops after this long, and the next goes on from there. Heavy ingest gets the processor first.
+# A run stops after this long, and the next goes on from there.
 _TIME_PER_RUN = timedelta(seconds=12)
-_TIME_PER_RUN_UNDER_LOAD = timedelta(seconds=2)
-_LOAD_SPANS_A_MINUTE = 300_000
+# A busy collector gets the processor first: builds wait for it, but only so long, and then take turns.
+_BUSY_SPANS_PER_S = 5_000
+_LONGEST_WAIT = timedelta(minutes=5)
+_TIME_PER_RUN_WHILE_BUSY = timedelta(seconds=6)
+_RATE_OVER = timedelta(seconds=1)
 # A backlog is worked off in rounds, each of which starts with the newest buckets.
-_SPANS_PER_ROUND = 2_000_000
-_SPANS_PER_BUILD = 500_000
+_SPANS_PER_ROUND = 4_000_000
+_SPANS_PER_BUILD = 1_000_000
 _BUCKETS_PER_BUILD = 96
 _HOURS_PER_ROUND = 192
 _SWEEP_EVERY = timedelta(hours=1)
+
+
+class _Pace:
+    """How long a run may build, given what this process's collector is taking in."""
+
+    def __init__(self, platform: Platform) -> None:
+        self._platform = platform
+        self._counters = platform.service(Ingest).counters
+        self._spans, self._counted_at = self._counters.spans_accepted, platform.clock()
+        self._busy = False
+        self._held_back_since: datetime | None = None
+
+    def has_time(self, began: datetime) -> bool:
+        now, spans = self._platform.clock(), self._counters.spans_accepted
+        # A ClickHouse server builds with its own cores.
+        if not self._platform.store.settings.url and now - self._counted_at >= _RATE_OVER:
+            self._busy = spans - self._spans > _BUSY_SPANS_PER_S * (now - self._counted_at).total_seconds()
+            self._spans, self._counted_at = spans, now
+        if not self._busy:
+            return now - began < _TIME_PER_RUN
+        self._held_back_since = self._held_back_since or now
+        return now - self._held_back_since >= _LONGEST_WAIT and now - began < _TIME_PER_RUN_WHILE_BUSY
+
+    def caught_up(self) -> None:
+        self._held_back_since = None
 
 
 class Rollups:
@@ -43,6 +72,7 @@ class Rollups:
         # Guards the feed and every write to the manifest. No build runs under it.
         self._manifest_lock = threading.Lock()
         self._build_lock = threading.Lock()
+        self._pace = _Pace(platform)
         self._polls_begun = 0
         self._last_good_poll = 0
         self._changed_at: dict[Period, datetime] = {}
@@ -79,17 +109,17 @@ class Rollups:
 
     def run(self, now: datetime) -> None:
         """Does a bounded share of the work that is due."""
-        store = self._platform.store
-        last_minute = [Period(now - MINUTE, now)]
-        loaded = not store.settings.url and rollups.holds_more_than(store, last_minute, _LOAD_SPANS_A_MINUTE)
-        stop_at = now + (_TIME_PER_RUN_UNDER_LOAD if loaded else _TIME_PER_RUN)
         with self._build_lock:
-            self._work(patient=True, stop_at=stop_at)
+            if self._pace.has_time(now):
+                self._work(patient=True, began=now)
+            else:
+                # Or the next chart would have all the changes since to read.
+                self.withdraw_stale()
 
     def catch_up(self) -> None:
         with self._build_lock:
             self._round = None
-            self._work(patient=False, stop_at=None)
+            self._work(patient=False, began=None)
 
     def sweep(self) -> None:
         """Deletes the rows that were already unused at the last sweep, when a chart may have been reading."""
@@ -100,15 +130,16 @@ class Rollups:
             rollups.delete_builds(self._platform.store, unused & self._unused_builds)
             self._unused_builds = unused
 
-    def _work(self, *, patient: bool, stop_at: datetime | None) -> None:
+    def _work(self, *, patient: bool, began: datetime | None) -> None:
         while True:
             published = self._published
             self._round = self._round or self._steps(patient)
             for _ in self._round:
-                if stop_at and self._platform.clock() >= stop_at:
+                if began and not self._pace.has_time(began):
                     return
             self._round = None
             if self._published == published:
+                self._pace.caught_up()
                 return
 
     def _steps(self, patient: bool) -> Iterator[None]:

@@ -10,6 +10,7 @@ from sla.time import Period
 from store import rollups as stored
 from store.sql import Params
 from tailmark.services import rollups
+from tailmark.services.ingest import Ingest
 from tailmark.services.rollups import Rollups
 from tests.support.chart_traffic import START, measured_ms, nearest_rank, varied_requests
 from tests.support.requests import put, request
@@ -163,21 +164,30 @@ def test_a_busy_minute_is_rolled_up_only_once_its_failures_have_had_their_grace(
     assert (requests_in(api, minute), chart(api, minute)["exact"]) == (2, False)
 
 
-def test_under_heavy_ingest_a_run_stops_early_and_the_next_goes_on(api, platform, clock, monkeypatch):
-    monkeypatch.setattr(rollups, "_LOAD_SPANS_A_MINUTE", 0)
+def test_builds_wait_five_minutes_for_a_busy_collector_and_then_take_turns(api, platform, clock, monkeypatch):
     service, write, writes = platform.service(Rollups), stored.Build.write, []
-    put(platform.store, [request(AT), request(clock.now)])
-    service.withdraw_stale()
+    put(platform.store, [request(AT)])
+
+    def pass_time(seconds, spans_per_s):
+        platform.service(Ingest).counters.spans_accepted += seconds * spans_per_s
+        return clock.advance(seconds=seconds)
 
     def slow_write(build, facet):
         write(build, facet)
-        writes.append(clock.advance(seconds=3))
+        writes.append(pass_time(3, 6000))
 
-    monkeypatch.setattr(stored.Build, "write", slow_write)
-    service.run(clock.advance(seconds=15))
-    assert len(writes) == 1
-    for _ in range(3):
-        service.run(clock.advance(minutes=1))
+    with monkeypatch.context() as slowed:
+        slowed.setattr(stored.Build, "write", slow_write)
+        for seconds in (15, 299):
+            service.run(pass_time(seconds, 6000))
+        assert (len(writes), requests_in(api)) == (0, 1)
+        service.run(pass_time(1, 6000))
+        assert len(writes) == 2
+        # A lull does not start the wait anew.
+        service.run(pass_time(15, 4000))
+        assert len(writes) == 4
+
+    service.run(pass_time(15, 4000))
     assert (requests_in(api), chart(api)["exact"]) == (1, False)
 
 
