@@ -1,4 +1,8 @@
-"""Each objective's month so far, kept for budget tickets, pages and /metrics."""
+"""What budget tickets, pages and /metrics need of each objective's month so far.
+
+It is small enough to keep for every contract, and outlasts a failed evaluation so that no ticket closes for
+that. The dashboards' fuller answers in `standings` are renewed from the same evaluations.
+"""
 
 import time
 from dataclasses import dataclass
@@ -12,7 +16,8 @@ from sla.selection import Match, may_overlap
 from sla.time import EPOCH, Period
 from store.alert_records import Labels
 from tailmark.platform import Platform
-from tailmark.services.contracts import current_month, evaluate_terms, list_contracts, month_terms
+from tailmark.services.contracts import current_month, list_contracts, month_terms
+from tailmark.services.standings import Standings
 from tailmark.services.stitching import Stitching
 
 # Each contract costs a scan of its month, so the job rests this many times as long as it works.
@@ -21,7 +26,7 @@ _WORK_AT_ONCE_S = 2
 
 
 @dataclass(frozen=True)
-class Standing:
+class ObjectiveMonth:
     watched: Watched
     result: ObjectiveResult
     measured: Period
@@ -32,7 +37,7 @@ class Budgets:
     def __init__(self, platform: Platform) -> None:
         self._platform = platform
         # By contract and objective. Replaced whole, so that other threads may read it.
-        self.standings: dict[tuple[str, str], Standing] = {}
+        self.standings: dict[tuple[str, str], ObjectiveMonth] = {}
         self._tried_at: dict[str, datetime] = {}
         self._resting_until = EPOCH
 
@@ -77,11 +82,11 @@ class Budgets:
         standing, budget = min(budgets, key=lambda pair: pair[1].left / (pair[1].allowed or 1e-9))
         return budget_text(standing.watched.title, budget, standing.measured)
 
-    def _evaluate(self, contract: Contract, now: datetime) -> dict[tuple[str, str], Standing]:
+    def _evaluate(self, contract: Contract, now: datetime) -> dict[tuple[str, str], ObjectiveMonth]:
         terms = month_terms(self._platform, contract)
-        evaluation = evaluate_terms(self._platform, terms, now, observe=False)
+        evaluation = self._platform.service(Standings).evaluate(terms, now)
         return {
-            (contract.name, result.name): Standing(
+            (contract.name, result.name): ObjectiveMonth(
                 Watched(terms, terms.objective(result.name)),
                 result,
                 evaluation.verdict.period,

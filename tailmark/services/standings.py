@@ -1,7 +1,8 @@
 """How each contract's month stands, kept ready because a large month takes seconds to evaluate.
 
 An answer says when it was computed, and is dropped when the terms change. It is the same for every caller
-who may see the contract, which is checked on each call. Statements and alerts never read it.
+who may see the contract, which is checked on each call. Statements and alerts never read it, but the
+evaluations that are made for budget tickets renew it.
 """
 
 import threading
@@ -16,6 +17,7 @@ from pydantic import BaseModel
 from reports.incidents import find_incidents
 from sla.contract import Contract
 from sla.errors import TailmarkError
+from sla.evaluation import Evaluation
 from sla.months import add_months, month_of
 from sla.terms import Terms
 from sla.time import EPOCH, Period
@@ -95,6 +97,13 @@ class Standings:
         wait(worth_waiting, _WAIT.total_seconds())
         return [self._standing(terms) for terms in wanted]
 
+    def evaluate(self, terms: Terms, now: datetime) -> Evaluation:
+        """A fresh evaluation, which also renews the answer if one is kept. Catch up on stitching first."""
+        evaluation, took = self._timed_evaluation(terms, now)
+        if (terms.contract, terms.month) in self._kept:
+            self._keep(terms, now, evaluation, took)
+        return evaluation
+
     def known_incidents(self, contracts: Sequence[Contract]) -> list[Period]:
         """Those that a statement would list, in the months computed so far."""
         names = {contract.name for contract in contracts}
@@ -136,16 +145,23 @@ class Standings:
             return self._renewals[key]
 
     def _compute(self, terms: Terms) -> None:
-        standing = Standing(contract=terms.contract, month=terms.month, computed_at=self._platform.clock())
-        took, incidents = timedelta(), []
+        now = self._platform.clock()
         try:
             self._platform.service(Stitching).catch_up()
-            began = time.monotonic()
-            evaluation = evaluate_terms(self._platform, terms, observe=False)
-            standing.report = budget_report(terms, evaluation)
-            incidents = [each.period for each in find_incidents(evaluation)]
-            took = timedelta(seconds=time.monotonic() - began)
+            self._keep(terms, now, *self._timed_evaluation(terms, now))
         except TailmarkError as error:
-            standing.error = str(error)
+            failed = Standing(contract=terms.contract, month=terms.month, computed_at=now, error=str(error))
+            lasts_until = self._platform.clock() + _LASTS_AT_LEAST
+            self._kept[terms.contract, terms.month] = _Kept(terms, failed, [], timedelta(), lasts_until)
+
+    def _timed_evaluation(self, terms: Terms, now: datetime) -> tuple[Evaluation, timedelta]:
+        began = time.monotonic()
+        evaluation = evaluate_terms(self._platform, terms, now, observe=False)
+        return evaluation, timedelta(seconds=time.monotonic() - began)
+
+    def _keep(self, terms: Terms, now: datetime, evaluation: Evaluation, took: timedelta) -> None:
+        report = budget_report(terms, evaluation)
+        standing = Standing(contract=terms.contract, month=terms.month, computed_at=now, report=report)
+        incidents = [each.period for each in find_incidents(evaluation)]
         lasts_until = self._platform.clock() + max(_LASTS_AT_LEAST, took * _LASTS_FACTOR)
         self._kept[terms.contract, terms.month] = _Kept(terms, standing, incidents, took, lasts_until)

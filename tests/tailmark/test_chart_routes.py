@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tailmark.services import rollups
+from tailmark.services.budgets import Budgets
 from tests.support.chart_traffic import START, measured_ms, nearest_rank, varied_requests
 from tests.support.processes import eventually
 from tests.support.requests import put, request
@@ -273,6 +274,16 @@ def test_a_standing_says_its_age_and_follows_new_requests_and_new_terms(api, sto
     assert state() == "breached"
     configure(CONTRACTS.replace("1.5s", "2s"))
     assert state() == "met"
+
+
+def test_the_evaluation_for_budget_tickets_renews_a_standing(api, platform, configure):
+    configure(CONTRACTS)
+    api.headers["Authorization"] = "Bearer token-for-everything"
+    put(platform.store, [request(AT, tenant="acme", priority="P0", ttft_ms=100)])
+    assert standings(api, contract="acme")[0]["report"]["requests"] == 1
+    put(platform.store, [request(AT, tenant="acme", priority="P0", ttft_ms=2000)])
+    platform.service(Budgets).refresh(platform.clock())
+    assert standings(api, contract="acme")[0]["report"]["requests"] == 2
 
 
 def test_a_bound_token_sees_nothing_of_another_tenant_in_any_route(api, platform, configure):
