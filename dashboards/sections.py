@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 
+import httpx
 import streamlit as st
 
 from dashboards import timeline, ui, words
@@ -55,7 +56,7 @@ def has_requests(view: View, chart: Json) -> bool:
 def explain_emptiness(view: View) -> None:
     latest = view.api.get("/charts/latest", {"where": view.where})
     if not latest["any_stored"]:
-        _first_span(view, latest["collector_url"])
+        _first_span(view, _as_the_visitor_reaches(latest["collector_url"]))
     elif latest["ended_at"] is None:
         if view.filters:
             ui.notice("No stored request matches these filters.")
@@ -72,12 +73,19 @@ def explain_emptiness(view: View) -> None:
         st.button("Show its last 24 hours", on_click=go_to, args=(None, day))
 
 
+def _as_the_visitor_reaches(collector_url: str) -> str:
+    """The pages reach the collector on their own machine, which the visitor knows by another name."""
+    collector = httpx.URL(collector_url)
+    return str(collector.copy_with(host=httpx.URL(st.context.url or collector).host))
+
+
 def _first_span(view: View, url: str) -> None:
     token = ' -H "Authorization: Bearer $INGEST_TOKEN"' if view.api.token else ""
     with st.container(border=True):
         ui.heading("No requests yet", "Send the first span in any of these ways, and then reload this page.")
         st.markdown("**From vLLM, LiteLLM or an application with OpenTelemetry:** point its exporter here.")
         st.code(_FIRST_SPAN.format(url=url), language="bash")
+        ui.note("Behind a proxy or a port mapping, use the address that leads to that port.")
         st.markdown("**By hand,** to try it out:")
         st.code(_BY_HAND.format(url=url, token=token), language="bash")
         st.markdown("**From files** of past requests, or with simulated traffic:")
