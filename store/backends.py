@@ -18,7 +18,9 @@ _OWN_NAME = (
 _LEVELS = ", ".join(f"{Decimal(level) - NEAREST_RANK_NUDGE:f}" for level in ("0.5", "0.95"))
 _BASE_US = "greatest(0, assumeNotNull(ttft_us) - ifNull(queue_wait_us, 0))"
 _ENDED_US = "toUnixTimestamp64Micro(ended_at)"
-_STARTED_US = f"{_ENDED_US} - ifNull(e2e_us, 0) + least(ifNull(queue_wait_us, 0), ifNull(e2e_us, 0))"
+_STAY_US = "greatest(0, ifNull(e2e_us, 0) - ifNull(queue_wait_us, 0))"
+# A span's edges take in time outside the slot, so one request would overlap the next in the same slot.
+_SURELY_STARTED_US = f"{_ENDED_US} - {_STAY_US} + least(intDiv({_STAY_US}, 4), 250000)"
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ def read_backends(
         f"count(ttft_us) AS n_base, count({MEASURES[Measure.TPS]}) AS n_tps, "
         f"quantilesExactIf({_LEVELS})({_BASE_US}, ttft_us IS NOT NULL) AS base_us, "
         f"{percentiles_sql(Measure.TPS, [Decimal(50)])} AS tps, "
-        f"maxIntersections({_STARTED_US}, {_ENDED_US}) AS peak "
+        f"maxIntersections({_SURELY_STARTED_US}, {_ENDED_US}) AS peak "
         f"FROM {store.requests(selection, params)} AND {IS_OK} AND cache != 'semantic' "
         f"GROUP BY backend ORDER BY n DESC, backend LIMIT {params.integer(limit)}",
         params,

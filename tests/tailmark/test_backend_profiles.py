@@ -80,6 +80,14 @@ def test_predictors_come_from_recent_requests_and_load_is_unknown_without_a_scra
     assert answer["openai/gpt"]["predictors"]["base_latency_p50_ms"] is None
 
 
+def test_requests_that_take_turns_in_one_slot_are_not_concurrent(api, store, clock):
+    # One ends every 2 s, and each span has 30 ms of the gateway's own time as well.
+    ends = [clock.now - timedelta(seconds=2 * turn) for turn in range(1, 10)]
+    put(store, [request(end, replica="gpu-a", queue_wait_ms=500, ttft_ms=600, e2e_ms=2530) for end in ends])
+
+    assert profiles(api)["gpu-a"]["predictors"]["max_concurrent"] == 1
+
+
 def test_live_load_is_read_from_vllm_and_sglang_and_expires(api, platform, configure, clock, engine):
     configure(f"""
 planning:
