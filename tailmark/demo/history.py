@@ -45,7 +45,9 @@ class History:
         days = itertools.takewhile(lambda day: day <= now.date(), _days_from(since))
         while batch := list(itertools.islice(days, _DAYS_PER_INSERT)):
             spans = pa.concat_tables(map(self._simulate, batch))
-            write_spans(store, spans.filter((pc.field("ended_at") >= since) & (pc.field("ended_at") < now)))
+            spans = spans.filter((pc.field("ended_at") >= since) & (pc.field("ended_at") < now))
+            # As an import, or the doctor would take history for live spans that came late.
+            write_spans(store, spans, import_id="simulation")
         # Live traffic goes on from `now`, and the heartbeat takes over.
         record_coverage(store, "simulation", Period(since, now + _START_UP))
         ledger.set_mark(_FILLED, now)

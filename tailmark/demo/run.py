@@ -1,5 +1,6 @@
 """Runs the server with the simulation beside it."""
 
+import shlex
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -48,7 +49,9 @@ def _live_traffic(platform: Platform, server: ServerNote) -> Iterator[None]:
     requests = platform.service(History).future()
     sender = threading.Thread(target=send_live, args=(requests, server, platform.clock, stop), daemon=True)
     sender.start()
-    print("\nThe traffic is simulated, and goes on live. Ctrl-C stops it all.", flush=True)
+    folder = shlex.quote(str(platform.data_dir))
+    print(f"\nCommands reach it with --data-dir, as in: tailmark plan routing --data-dir {folder}")
+    print("The traffic is simulated, and goes on live. Ctrl-C stops it all.", flush=True)
     try:
         yield
     finally:

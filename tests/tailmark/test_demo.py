@@ -42,7 +42,7 @@ def test_a_batch_job_starves_chat():
     assert longest_chat_wait_s(date(2026, 11, 9)) > 2 > 0.1 > longest_chat_wait_s(date(2026, 11, 10))
 
 
-def test_a_later_run_fills_in_just_the_time_between(platform, clock):
+def test_a_later_run_fills_in_just_the_time_between(platform, api, clock):
     def stored(start):
         return read_stats(platform.store, Selection(start), measures=[]).groups[0].requests
 
@@ -54,6 +54,7 @@ def test_a_later_run_fills_in_just_the_time_between(platform, clock):
 
     assert stored(first_run) == stored(None) - before > 5000
     assert stored(clock.now) == 0
+    assert api.get("/api/v1/doctor", params={"from": "now-1h"}).json()["findings"] == []
 
 
 def test_the_demo_keeps_out_of_a_store_with_real_requests(platform):
