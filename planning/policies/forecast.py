@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from planning.policies.view import Backend, Estimate, Ticket
+from planning.policies.view import Backend, Estimate, Predict, Ticket
 
 # A kind's habits follow about this many of its latest requests.
 _MEMORY = 50
@@ -33,18 +33,30 @@ class Forecast:
         if ticket.input_tokens:
             habits.uncached_share += weight * (uncached_tokens / ticket.input_tokens - habits.uncached_share)
 
-    def service(self, ticket: Ticket, backend: Backend) -> tuple[float, float]:
-        """The seconds of prefill and of decode."""
+    def service_s(self, ticket: Ticket, backend: Backend) -> float:
         habits, speed = self._habits.get(ticket.kind, _STRANGER), backend.speed
-        neighbours = min(backend.active, backend.slots - 1) / backend.replicas if backend.replicas else 0
-        return (
-            speed.prefill_s(ticket.input_tokens * habits.uncached_share),
-            (habits.output_tokens - 1) * speed.step_s(neighbours + 1),
-        )
+        prefill_s = speed.prefill_s(ticket.input_tokens * habits.uncached_share)
+        return prefill_s + (habits.output_tokens - 1) * _step_s(backend)
 
-    def estimate(self, ticket: Ticket, level: int, backend: Backend, error: float = 1) -> Estimate:
-        prefill_s, decode_s = self.service(ticket, backend)
-        return Estimate(_queue_s(ticket, level, backend) * error, prefill_s * error, decode_s * error)
+    def predictor(self, ticket: Ticket, level: int, error: float = 1) -> Predict:
+        """For one request, which a router asks about on many backends. `error` multiplies every time."""
+        habits = self._habits.get(ticket.kind, _STRANGER)
+        prompt_tokens, steps = ticket.input_tokens * habits.uncached_share, habits.output_tokens - 1
+
+        def predict(backend: Backend) -> Estimate:
+            return Estimate(
+                _queue_s(ticket, level, backend) * error,
+                backend.speed.prefill_s(prompt_tokens) * error,
+                steps * _step_s(backend) * error,
+            )
+
+        return predict
+
+
+def _step_s(backend: Backend) -> float:
+    """The time between a newcomer's tokens."""
+    neighbours = backend.active if backend.active < backend.slots else backend.slots - 1
+    return backend.speed.step_s(neighbours / backend.replicas + 1 if backend.replicas else 1)
 
 
 def _queue_s(ticket: Ticket, level: int, backend: Backend) -> float:

@@ -3,13 +3,10 @@
 import math
 import random
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from planning.policies.view import Backend, Estimate, Ticket
-
-# What is predicted for the request in hand on a backend.
-Predict = Callable[[Backend], Estimate]
+from planning.policies.view import Backend, Predict, Ticket
 
 
 class Choice(NamedTuple):
@@ -69,14 +66,14 @@ class DeadlineAware:
         self._margin_s = margin_s
 
     def choose(self, ticket: Ticket, backends: Sequence[Backend], predict: Predict, now_s: float) -> Choice:
-        predicted_s = {}
+        quickest, quickest_s = backends[0], math.inf
         unbeatable = None
         for backend in sorted(backends, key=Backend.load):
             # A backend with no queue is quicker than any busier one of the same speed.
             if backend.speed is not unbeatable:
                 estimate = predict(backend)
-                predicted_s[backend] = estimate.total_s
+                if (total_s := estimate.total_s) < quickest_s:
+                    quickest, quickest_s = backend, total_s
                 unbeatable = unbeatable if estimate.queue_s else backend.speed
-        quickest = min(predicted_s, key=predicted_s.__getitem__)
-        late = ticket.deadline_s - now_s <= predicted_s[quickest] + self._margin_s
+        late = ticket.deadline_s - now_s <= quickest_s + self._margin_s
         return Choice(quickest, feasible=not late or ticket.deadline_s == math.inf)

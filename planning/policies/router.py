@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 from planning.policies.forecast import Forecast
 from planning.policies.order import DEFERRED, FairPriority, FirstComeFirstServed, Priority
@@ -54,7 +53,9 @@ class Router:
         self, ticket: Ticket, place: Place, tiers: Sequence[Sequence[Backend]], now_s: float, error: float = 1
     ) -> tuple[Backend, Place] | None:
         """Where the request goes, or None to reject it. Every prediction is multiplied by `error`."""
-        predict = partial(self.forecast.estimate, ticket, place.level, error=error)
+        if not self.uses_forecast and len(tiers[0]) == 1:
+            return tiers[0][0], place
+        predict = self.forecast.predictor(ticket, place.level, error)
         choices = []
         for backends in tiers:
             # With every replica down, the request waits for one.

@@ -1,7 +1,7 @@
 """What a router can see. Times are seconds on any one clock."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -90,3 +90,7 @@ class Estimate:
     @property
     def total_s(self) -> float:
         return self.queue_s + self.prefill_s + self.decode_s
+
+
+# What is predicted for the request in hand on a backend.
+Predict = Callable[[Backend], Estimate]

@@ -71,8 +71,9 @@ class _Replay:
 
     def run(self, demands: Sequence[Demand]) -> tuple[list[Job], Totals]:
         self._env.process(self._arrivals(demands))
-        for _ in range(_SPARE_EVENTS + _EVENTS_PER_REQUEST * len(demands)):
-            if self._ended == len(demands):
+        requests = len(demands)
+        for _ in range(_SPARE_EVENTS + _EVENTS_PER_REQUEST * requests):
+            if self._ended == requests:
                 return self._jobs, self._add_up()
             self._env.step()
         raise TooLarge("spot replicas are reclaimed too often to replay so long a time: raise reclaim_every")
@@ -133,9 +134,9 @@ class _Replay:
         if victim:
             self._totals.preemptions += 1
             station.leave(victim)
-            self._queue(victim.job, station)
-        attempt = self._queue(job, station)
-        station.fill_slots()
+            station.join(self._attempt(victim.job, station))
+        attempt = self._attempt(job, station)
+        station.admit(attempt)
         if attempt.replica:
             return True
         if station.overflows(job):
@@ -145,12 +146,11 @@ class _Replay:
             after(self._env, station.pool.queue_timeout_s, self._give_up, attempt)
         return True
 
-    def _queue(self, job: Job, station: Station) -> Attempt:
+    def _attempt(self, job: Job, station: Station) -> Attempt:
         attempt = Attempt(job, station)
         if self._router.uses_forecast:
-            attempt.predicted_s = sum(self._router.forecast.service(job.demand.ticket, station.backend))
+            attempt.predicted_s = self._router.forecast.service_s(job.demand.ticket, station.backend)
         job.attempts.append(attempt)
-        station.join(attempt)
         return attempt
 
     def _give_up(self, attempt: Attempt) -> None:

@@ -27,6 +27,7 @@ class Station:
         self.input_tokens = 0
         self.output_tokens = 0
         self._env = env
+        self._reserved = reserved
         self._up = list(replicas)
         self._line: WaitingLine[Attempt] = WaitingLine(reserved)
         # Dicts as ordered sets. The active attempts are kept by level, each in the order they started.
@@ -38,6 +39,15 @@ class Station:
         """Whether the queue is too long for a request that has just joined it."""
         limit = self.pool.max_queue
         return limit is not None and self.backend.waiting_ahead(job.place.level) > limit * len(self.replicas)
+
+    def admit(self, attempt: Attempt) -> None:
+        """Starts the attempt if it is next, and else leaves it in the queue."""
+        backend = self.backend
+        if backend.waiting or backend.active >= backend.slots or self._reserved:
+            self.join(attempt)
+            self.fill_slots()
+        else:
+            self._start(attempt)
 
     def join(self, attempt: Attempt) -> None:
         self._line.join(attempt, attempt.job.demand.ticket, attempt.job.place)
@@ -51,6 +61,7 @@ class Station:
             if attempt is None:
                 return
             if not attempt.over:
+                self._stop_waiting(attempt)
                 self._start(attempt)
 
     def leave(self, attempt: Attempt) -> float:
@@ -58,8 +69,7 @@ class Station:
         attempt.over = True
         attempt.job.attempts.remove(attempt)
         if attempt.replica is None:
-            del self._waiting[attempt]
-            self._count_waiting(attempt, -1)
+            self._stop_waiting(attempt)
             return 0.0
         del self._active[attempt.job.place.level][attempt]
         self._count_active(attempt, -1)
@@ -86,9 +96,11 @@ class Station:
         lost = [each for attempts in self._active.values() for each in attempts if each.replica is replica]
         return lost if self.backend.replicas else [*lost, *self._waiting]
 
-    def _start(self, attempt: Attempt) -> None:
+    def _stop_waiting(self, attempt: Attempt) -> None:
         del self._waiting[attempt]
         self._count_waiting(attempt, -1)
+
+    def _start(self, attempt: Attempt) -> None:
         self._active[attempt.job.place.level][attempt] = None
         self._count_active(attempt, +1)
         attempt.replica = min(self._up, key=_BATCH_SIZE)

@@ -98,7 +98,7 @@ def test_a_forecast_learns_lengths_and_waits_only_for_those_ahead():
     forecast.learn(ticket, 500, 51)
     forecast.learn(ticket, 500, 151)
 
-    assert astuple(forecast.estimate(ticket, 0, full)) == pytest.approx(((6 + 4) / 2, 0.5, 1.0))
+    assert astuple(forecast.predictor(ticket, 0)(full)) == pytest.approx(((6 + 4) / 2, 0.5, 1.0))
 
 
 @pytest.mark.parametrize(
