@@ -74,6 +74,18 @@ def doubts(recorded: Judged, today: PolicyResult, fidelity: Fidelity) -> Iterato
         yield "The replay of today's set-up is far from the record, so take this as a hint only."
 
 
+def side_effects(today: PolicyResult, capacities: Sequence[Capacity]) -> Iterator[str]:
+    """A small fleet may keep a contract only by failing the requests that it does not cover."""
+    for capacity in capacities:
+        before, after = today.overall.on_time or 0, capacity.result.overall.on_time or 0
+        if after < before - MATERIAL:
+            yield (
+                f"With {capacity.policy} and {capacity.replicas} of {capacity.pool!r}, the on-time share "
+                f"of all requests falls from {_share(before)} to {_share(after)}. To protect the others, "
+                "name their contracts too."
+            )
+
+
 def _effects(today: PolicyResult, changed: PolicyResult, urgent: Match) -> Iterator[str]:
     if today.urgent and changed.urgent and today.others and changed.others:
         who = ", ".join(f"{name} {' or '.join(values)}" for name, values in urgent.items())

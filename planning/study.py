@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from planning.advice import doubts, has_trouble, recommend
+from planning.advice import doubts, has_trouble, recommend, side_effects
 from planning.bench import Allowance, Bench, Trial
 from planning.capacity import fewest_replicas, resized
 from planning.documents import (
@@ -92,9 +92,9 @@ class Study:
     def find_replicas(self) -> ReplicaSearch:
         today = self._today(replays_to_follow=4 * (len(self._question.policies) + 1))
         policies = dict.fromkeys([today, *map(today.changed, self._question.policies)])
-        return ReplicaSearch(
-            **dict(self._basis(today)), capacity=[self._fewest(each, today) for each in policies]
-        )
+        capacities = [self._fewest(policy, today) for policy in policies]
+        self.notes += side_effects(self._run(today, self._pools, today), capacities)
+        return ReplicaSearch(**dict(self._basis(today)), capacity=capacities)
 
     def _run(self, policy: Policy, pools: Sequence[Pool], today: Policy) -> PolicyResult:
         result = self._bench.run(policy, pools, self._conditions).result

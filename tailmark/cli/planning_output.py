@@ -30,9 +30,11 @@ def print_size(plan: Document) -> None:
         print()
         for capacity in search["capacity"]:
             beyond = ", ".join(capacity["out_of_reach"])
+            on_time = percent(capacity["result"]["overall"]["on_time"], 1)
             _say(
                 f"With {capacity['policy']}, the fewest replicas of {capacity['pool']!r}: "
-                f"{capacity['replicas']} (now {capacity['replicas_now']})."
+                f"{capacity['replicas']} (now {capacity['replicas_now']}), "
+                f"with {on_time} of all requests on time."
                 + (f" No number of them keeps: {beyond}." if beyond else "")
             )
         _print_basis(search)

@@ -118,6 +118,17 @@ def test_one_replica_fewer_than_the_fewest_breaches_the_contract(api, demo, caps
     assert f"{fewest} (now 3)" in capsys.readouterr().out
 
 
+def test_a_fleet_that_keeps_one_contract_by_failing_the_others_says_so(api, demo):
+    question = {"contracts": ["acme"], "fleet": {"today": "fcfs"}, "policies": ["preempt"]}
+
+    search = ask(api, "size", {"from": "2026-10-09T14:00", "to": "2026-10-09T14:10"}, replay=question)
+
+    as_today, preempting = search["replay"]["capacity"]
+    assert preempting["replicas"] < 3 < as_today["replicas"]
+    (warning,) = (note for note in search["replay"]["notes"] if "all requests falls" in note)
+    assert "preempt" in warning
+
+
 def test_no_policy_or_replica_is_said_to_cure_an_outage(api, store, demo):
     write_spans(store, simulate_day(date(2026, 10, 12)))
 
