@@ -15,7 +15,8 @@ log = logging.getLogger(__name__)
 class Job:
     """Runs at start and then at each interval, never twice at once.
 
-    A job works out from what is stored what is due, so it catches up on runs that were missed.
+    A job works out from what is stored what is due, so it catches up on runs that were missed. It must
+    bear being cut off at any point, as a server that stops waits for it only briefly.
     """
 
     name: str

@@ -1,5 +1,6 @@
 """Runs the jobs."""
 
+import threading
 from collections.abc import Sequence
 from datetime import UTC
 
@@ -22,6 +23,9 @@ def all_jobs(platform: Platform) -> list[Job]:
 class Schedule:
     def __init__(self, health: JobHealth) -> None:
         self._health = health
+        self._changed = threading.Condition()
+        self._running: set[str] = set()
+        self._stopped = False
         # Threads start on demand, and no job waits for another's: a long statement must not delay a page.
         self._scheduler = BackgroundScheduler(
             executors={"default": ThreadPoolExecutor(_MAX_JOBS_AT_ONCE)},
@@ -34,7 +38,7 @@ class Schedule:
         self._scheduler.remove_all_jobs()
         for job in jobs:
             self._scheduler.add_job(
-                self._health.run,
+                self._run,
                 "interval",
                 args=[job],
                 id=job.name,
@@ -42,6 +46,22 @@ class Schedule:
                 next_run_time=system_clock(),
             )
 
-    def stop(self) -> None:
-        """Waits for the jobs that are running."""
-        self._scheduler.shutdown()
+    def stop(self, wait_s: float) -> list[str]:
+        """Starts no more jobs. Gives the names of those that are still running after the wait."""
+        self._scheduler.shutdown(wait=False)
+        with self._changed:
+            self._stopped = True
+            self._changed.wait_for(lambda: not self._running, wait_s)
+            return sorted(self._running)
+
+    def _run(self, job: Job) -> None:
+        with self._changed:
+            if self._stopped:
+                return
+            self._running.add(job.name)
+        try:
+            self._health.run(job)
+        finally:
+            with self._changed:
+                self._running.remove(job.name)
+                self._changed.notify_all()

@@ -7,6 +7,7 @@ import secrets
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import (
     AbstractContextManager,
@@ -20,6 +21,7 @@ from contextlib import (
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NoReturn
 
 import uvicorn
 
@@ -42,6 +44,8 @@ log = logging.getLogger(__name__)
 # Long enough for a command that holds the folder to finish.
 _LOCK_WAIT_S = 30
 _DRAIN_S = 20
+# Long enough for a page or a mail that is on its way, which would otherwise be sent again.
+_JOBS_WAIT_S = 3
 _ANY_ADDRESS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -82,8 +86,9 @@ def serve(
         if Role.JOBS in options.roles:
             recover(platform)
         url = options.url(config, listener.getsockname()[1])
+        in_sight = stack.enter_context(ExitStack())
         if Role.DASHBOARD in options.roles:
-            stack.enter_context(_dashboard(options, config, url))
+            in_sight.enter_context(_dashboard(options, config, url))
             platform.dashboard_url = options.url(config, options.dashboard_port)
         prepare(platform)
         note = ServerNote(
@@ -93,8 +98,19 @@ def serve(
             config_file=str(options.config_file.resolve()) if options.config_file else None,
             certificate=str(config.access.tls.certificate) if config.access.tls else None,
         )
-        stack.enter_context(folder.announce(note))
-        asyncio.run(_Server(options, platform, note).run(listener, companion))
+        in_sight.enter_context(folder.announce(note))
+        server = _Server(options, platform, note)
+        asyncio.run(server.run(listener, companion))
+        in_sight.close()
+        if server.unfinished_jobs:
+            _exit_without(server.unfinished_jobs)
+
+
+def _exit_without(jobs: list[str]) -> NoReturn:
+    """Python would wait for their threads. The store stays open, and the folder locked, until the end."""
+    log.info("Stopped without waiting for these jobs, which the next start takes up: %s", ", ".join(jobs))
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def serve_dashboard_only(options: ServeOptions, api_url: str) -> None:
@@ -110,6 +126,7 @@ class _Server:
         self._platform = platform
         self._note = note
         self._heartbeat = Heartbeat(platform.store)
+        self.unfinished_jobs: list[str] = []
 
     async def run(self, listener: socket.socket, companion: Companion) -> None:
         options, platform = self._options, self._platform
@@ -155,7 +172,7 @@ class _Server:
         if Role.COLLECTOR in self._options.roles:
             with suppress(Unavailable):
                 self._heartbeat.beat(self._platform.clock())
-        schedule.stop()
+        self.unfinished_jobs = schedule.stop(_JOBS_WAIT_S)
 
     def _reload(self, schedule: Schedule) -> None:
         old = self._platform.config

@@ -27,5 +27,8 @@ def test_jobs_run_at_start_and_one_that_hangs_or_fails_holds_up_no_other(platfor
         assert (handed, health.records["hangs"].runs) == ([clock.now], 1)
         assert health.records["fails"].last_error == "the store is down"
     finally:
+        unfinished = schedule.stop(wait_s=0.2)
         released.set()
-        schedule.stop()
+
+    assert "hangs" in unfinished
+    assert "works" not in unfinished

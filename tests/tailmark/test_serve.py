@@ -17,6 +17,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+from collector.intake import MAX_BODY_BYTES
 from tests.support.forks import run_forked
 from tests.support.otlp import export, send, span, total
 from tests.support.processes import Workplace, eventually, free_port
@@ -62,12 +63,33 @@ def test_grpc_tells_a_bad_body_and_another_signal_not_to_retry(shared):
     calls = {
         EXPORT: "INVALID_ARGUMENT",
         "/opentelemetry.proto.collector.logs.v1.LogsService/Export": "UNIMPLEMENTED",
+        "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export": "UNIMPLEMENTED",
     }
     with grpc.insecure_channel(f"127.0.0.1:{shared[1].grpc_port}") as channel:
         for method, code in calls.items():
             with pytest.raises(grpc.RpcError) as failure:
                 channel.unary_unary(method)(b"\x0a\xff\xff")
             assert failure.value.code().name == code
+
+
+def test_grpc_refuses_a_body_that_is_too_large_once_unpacked(shared):
+    with (
+        grpc.insecure_channel(f"127.0.0.1:{shared[1].grpc_port}") as channel,
+        pytest.raises(grpc.RpcError) as failure,
+    ):
+        channel.unary_unary(EXPORT)(bytes(MAX_BODY_BYTES + 1), compression=grpc.Compression.Gzip)
+
+    assert failure.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
+
+
+def test_by_default_only_loopback_is_listened_on(shared):
+    _, server = shared
+
+    assert f"OTLP over gRPC: 127.0.0.1:{server.grpc_port}" in server.output()
+    for port in (server.http_port, server.grpc_port):
+        # Also this machine, but reached only by a server that listens on every address.
+        with pytest.raises(OSError):
+            socket.create_connection(("127.0.0.2", port), timeout=5)
 
 
 def test_a_second_server_on_the_folder_is_refused(shared):
@@ -94,12 +116,13 @@ def test_a_broken_configuration_on_reload_keeps_the_old_one(shared):
 
 
 def test_what_is_stored_is_private_to_its_owner(shared):
-    paths = [
-        shared[0].folder / "tailmark-data" / name
-        for name in ("", "server.json", "ledger.sqlite", "clickhouse")
-    ]
+    workplace, _ = shared
+    data = workplace.folder / "tailmark-data"
+    workplace.run("backup", "all.zip")
+    paths = [workplace.folder / "all.zip", data, *data.iterdir()]
 
-    assert [stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths] == [0] * 4
+    assert {"server.json", "ledger.sqlite", "clickhouse"} < {path.name for path in paths}
+    assert [path for path in paths if stat.S_IMODE(path.stat().st_mode) & 0o077] == []
 
 
 @contextmanager
@@ -108,7 +131,7 @@ def senders(url, *, retrying):
     acknowledged, stop = [], threading.Event()
 
     def keep_sending():
-        with httpx.Client(base_url=url, trust_env=False, timeout=60) as http:
+        with httpx.Client(base_url=url, trust_env=False, verify=False, timeout=60) as http:
             while not stop.is_set():
                 spans = [span() for _ in range(10)]
                 for _ in itertools.count() if retrying else range(1):
@@ -145,12 +168,17 @@ def test_repeated_kills_under_load_end_with_exactly_the_spans_sent(workplace):
     assert workplace.json("stats")["groups"][0]["requests"] == 10 * len(acknowledged)
 
 
-def test_sigterm_answers_every_export_that_it_stores(workplace):
-    server = workplace.serve()
-    with senders(server.url, retrying=False) as acknowledged:
-        wait_for_more(acknowledged)
-        assert server.stop() == 0
+def test_sigterm_answers_every_export_that_it_stores_and_waits_for_no_long_job(workplace):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        workplace.configure(f"probes: [{{name: hangs, url: '{url}', model: any, every: 1h, timeout: 10m}}]")
+        server = workplace.serve()
+        with silent.accept()[0], senders(server.url, retrying=False) as acknowledged:
+            wait_for_more(acknowledged)
+            assert server.stop() == 0
 
+    assert "probe:hangs" in server.output()
+    assert not (workplace.folder / "tailmark-data" / "server.json").exists()
     assert workplace.json("stats")["groups"][0]["requests"] == 10 * len(acknowledged)
     assert "Traceback" not in server.output()
 
