@@ -77,7 +77,7 @@ def revoke(platform: Platform, caller: Caller, entry_id: int, note: Note) -> Adj
 
 def visible_history(platform: Platform, caller: Caller, name: str | None = None) -> list[Adjustment]:
     """Oldest first. An unbound caller also sees the entries of contracts that are no longer configured."""
-    if name and not any(each.name == name and each.per_tenant for each in platform.config.contracts):
+    if name and not _known_family(platform, name, caller):
         contract = find_contract(platform, name, caller)
         return contract.own(history_of(platform, contract))
     if caller.scope:
@@ -91,14 +91,23 @@ def visible_history(platform: Platform, caller: Caller, name: str | None = None)
 
 def _contract_or_family(platform: Platform, name: str, caller: Caller) -> Contract:
     """The name of a contract that applies to each tenant stands for all of them."""
+    family = _known_family(platform, name, caller)
+    if family is None:
+        return find_contract(platform, name, caller)
+    if not owns_contract(caller, family):
+        raise Forbidden(f"{name} applies to each tenant, and the token {caller.name!r} is bound to some")
+    return family
+
+
+def _known_family(platform: Platform, name: str, caller: Caller) -> Contract | None:
+    """One that applies only to other tenants is unknown to the caller, like a name that nobody uses."""
     for written in platform.config.contracts:
         if written.name == name and written.per_tenant:
-            if not owns_contract(caller, written):
-                raise Forbidden(
-                    f"{name} applies to each tenant, and the token {caller.name!r} is bound to some"
-                )
-            return written
-    return find_contract(platform, name, caller)
+            if owns_contract(caller, written):
+                return written
+            if any(each.family == name for each in list_contracts(platform, caller=caller)):
+                return written
+    return None
 
 
 def _period(platform: Platform, contract: Contract, entry: NewEntry) -> Period:

@@ -70,6 +70,7 @@ def test_a_bound_token_writes_and_reads_only_its_own(api, bearing):
 
 
 OWNERS = ("globex", "acme")
+ACME_TOKENS = {"read": "acme-read-012345", "admin": "acme-admin-01234"}
 
 
 def two_owners(field, receivers_url):
@@ -80,8 +81,11 @@ def two_owners(field, receivers_url):
     own = {name: {"name": name, "match": {field: name}} for name in OWNERS}
     return {
         "contracts": [
-            own[name] | {"objectives": objectives, "exclusions": [maintenance | {"name": name}]}
-            for name in OWNERS
+            *(
+                own[name] | {"objectives": objectives, "exclusions": [maintenance | {"name": name}]}
+                for name in OWNERS
+            ),
+            {"name": "globex-plan", "tenants": {"globex": {}}, "objectives": objectives},
         ],
         "alerts": {
             "delay": "0s",
@@ -92,7 +96,9 @@ def two_owners(field, receivers_url):
             "rules": [own[name] | slow | {"notify": name} for name in OWNERS],
         },
         "planning": {"quotas": [own[name] | {"requests_per_minute": 100} for name in OWNERS]},
-        "access": {"tokens": [own["acme"] | {"token": "acme-read-012345", "role": "read"}]},
+        "access": {
+            "tokens": [own["acme"] | {"token": token, "role": role} for role, token in ACME_TOKENS.items()]
+        },
     }
 
 
@@ -106,7 +112,7 @@ def acme_beside_globex(request, api, configure, platform):
             record_history(api, platform, name, request.param)
         for job in alerting.jobs(platform):
             job.run(platform.clock())
-    api.headers["authorization"] = "Bearer acme-read-012345"
+    api.headers["authorization"] = f"Bearer {ACME_TOKENS['read']}"
     return api
 
 
@@ -150,6 +156,36 @@ def test_no_answer_to_a_bound_token_names_another_owner(acme_beside_globex):
     assert [each["delivered_to"] for each in own["/api/v1/alerts/episodes"].json()["episodes"]] == [["acme"]]
     for path in ("stats", "requests", "charts/labels", "doctor", "statements", "adjustments", "quotas"):
         assert "acme" in own[f"/api/v1/{path}"].text
+
+
+def test_another_owners_name_gets_the_answer_of_one_that_nobody_uses(api, configure):
+    configure(yaml.safe_dump(two_owners("tenant", "http://127.0.0.1:1")))
+    api.headers["authorization"] = f"Bearer {ACME_TOKENS['admin']}"
+    entry = {"from": "2026-10-05", "to": "2026-10-06", "reason": "a storm"}
+    named = [
+        (method, path)
+        for path, methods in api.get("/api/v1/openapi.json").json()["paths"].items()
+        for method, route in methods.items()
+        if {"name", "contract"} & {each["name"] for each in route.get("parameters", ())}
+    ]
+
+    def answers(name):
+        asked = {"from": "2026-10-01", "contract": name}
+        fields = {"name": name, "contract": name, "month": "2026-10"}
+        got = {
+            (method, path): api.request(method, path.format(**fields), params=asked, json=entry)
+            for method, path in named
+            if (method, path) != ("post", "/api/v1/imports")
+        }
+        got["replay"] = api.post("/api/v1/alerts/replay", json={"from": "now-1h", "only": [name]})
+        got["plan"] = api.post("/api/v1/plans/routing", json={"contracts": [name]})
+        return {route: (each.status_code, each.text.replace(name, "")) for route, each in got.items()}
+
+    unused = answers("nobody")
+
+    assert unused["post", "/api/v1/contracts/{name}/exclusions"][0] == 404
+    for name in ("globex", "globex-plan", "globex-plan@globex"):
+        assert answers(name) == unused
 
 
 def test_a_bound_token_cannot_displace_anothers_span_by_using_its_ids(api, bearing):
