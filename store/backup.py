@@ -28,6 +28,8 @@ _MANIFEST = "manifest.json"
 _LEDGER = "ledger.sqlite"
 _ROWS_PER_FILE = 500_000
 _RESTORING = "restore:started"
+# How far the caches had read the change feed. Without these, a running server fills them from the start.
+_CACHE_MARKS = ("changes:rollups", "changes:alerts")
 
 
 class _Outflow(RawIOBase):
@@ -83,6 +85,8 @@ def restore_backup(store: Store, ledger: Ledger, file: IO[bytes]) -> dict[str, i
             for member in archive.namelist():
                 if member.startswith(f"{name}/"):
                     store.insert(name, pq.read_table(BytesIO(archive.read(member))))
+        with saved.transaction() as db:
+            db.executemany("DELETE FROM marks WHERE name = ?", [(name,) for name in _CACHE_MARKS])
         saved.copy_into(ledger)
     restored: dict[str, int] = manifest["rows"]
     return restored

@@ -1,13 +1,19 @@
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from io import BytesIO
 
 import pytest
 
 from sla.errors import BadInput
-from store.backup import restore_backup
+from sla.time import Period
+from store.backup import restore_backup, write_backup
 from store.ledger import Ledger
+from store.rollups import stale_buckets
+from tailmark.platform import Platform
+from tailmark.services.rollups import Rollups
+from tailmark.services.stitching import Stitching
 from tests.support.otlp import send, span, total
-from tests.support.requests import NOON, put, request
+from tests.support.requests import NOON, put, request, span_table
 
 EVERYTHING = "SELECT * FROM {} FINAL ORDER BY ended_at, trace_id, span_id"
 
@@ -47,6 +53,31 @@ def test_a_cut_or_damaged_backup_restores_nothing(backup, new_store, clock, ledg
 
 def test_a_store_with_requests_is_not_restored_over(backup, api):
     assert api.post("/api/v1/restore", content=backup).status_code == 409
+
+
+def read_the_change_feeds(platform):
+    platform.service(Stitching).catch_up()
+    platform.service(Rollups).withdraw_stale()
+
+
+def test_a_running_server_takes_up_the_work_on_what_is_restored(api, platform, new_store, tmp_path):
+    read_the_change_feeds(platform)
+    written_long_ago = span_table([request()]).append_column(
+        "written_at", [[datetime(2020, 1, 1, tzinfo=UTC)]]
+    )
+    gateway = request(NOON + timedelta(days=1), role="envelope")
+    inside = request(gateway["ended_at"], trace_id=gateway["trace_id"], parent_id=gateway["span_id"])
+    with new_store(platform.clock) as store, closing(Ledger(tmp_path / "other")) as ledger:
+        store.insert("spans", written_long_ago)
+        read_the_change_feeds(Platform(platform.config, tmp_path, store, ledger, platform.clock))
+        put(store, [gateway, inside])
+        backup = b"".join(write_backup(store, ledger))
+
+    api.post("/api/v1/restore", content=backup).raise_for_status()
+    read_the_change_feeds(platform)
+
+    assert total(api)["requests"] == 2
+    assert Period(NOON, NOON + timedelta(hours=1)) in stale_buckets(platform.store)
 
 
 def test_the_commands_move_a_serving_store_to_another_folder(workplace):
