@@ -7,8 +7,20 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
+from sla.errors import Unavailable
 from sla.time import epoch_us, from_epoch_us
 from store.migrations import pending
+
+
+@contextmanager
+def _disk_failures() -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        # The low byte is the kind of failure.
+        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            raise
+        raise Unavailable(f"cannot use the ledger in the data folder: {error}") from error
 
 
 class Ledger:
@@ -19,6 +31,10 @@ class Ledger:
         self._lock = threading.RLock()
         self._connection = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         self._connection.row_factory = sqlite3.Row
+        with _disk_failures():
+            self._migrate()
+
+    def _migrate(self) -> None:
         self._connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON"
         )
@@ -36,7 +52,7 @@ class Ledger:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         """All or nothing, and on disk when the outermost block ends. Do no slow work inside."""
-        with self._lock:
+        with self._lock, _disk_failures():
             if self._connection.in_transaction:
                 yield self._connection
                 return
@@ -46,7 +62,7 @@ class Ledger:
 
     def copy_into(self, other: "Ledger") -> None:
         """Replaces all that the other ledger holds."""
-        with self._lock, other._lock:
+        with self._lock, other._lock, _disk_failures():
             self._connection.backup(other._connection)
 
     def mark(self, name: str) -> datetime | None:

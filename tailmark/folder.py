@@ -28,12 +28,16 @@ def find_config(given: Path | None) -> Path | None:
     return given or (DEFAULT_CONFIG if DEFAULT_CONFIG.exists() else None)
 
 
+def _unusable(path: Path, error: OSError) -> BadInput:
+    return BadInput(f"cannot use {path} as the data folder: {error.strerror}")
+
+
 class DataFolder:
     def __init__(self, path: Path) -> None:
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
-            raise BadInput(f"cannot use {path} as the data folder: {error.strerror}") from None
+            raise _unusable(path, error) from None
         self.path = path
         self.ledger_file = path / "ledger.sqlite"
         self._note_file = path / "server.json"
@@ -45,7 +49,7 @@ class DataFolder:
         except Timeout:
             return False
         except OSError as error:
-            raise BadInput(f"cannot use {self.path} as the data folder: {error.strerror}") from None
+            raise _unusable(self.path, error) from None
         # A server that was killed leaves its note behind.
         self._note_file.unlink(missing_ok=True)
         return True
@@ -67,8 +71,11 @@ class DataFolder:
     @contextmanager
     def announce(self, note: ServerNote) -> Iterator[None]:
         draft = self._note_file.with_suffix(".new")
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
-            json.dump(asdict(note), file)
+        try:
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+                json.dump(asdict(note), file)
+        except OSError as error:
+            raise _unusable(self.path, error) from None
         draft.replace(self._note_file)
         try:
             yield

@@ -81,7 +81,7 @@ class Workplace:
 
 
 class ServerProcess:
-    def __init__(self, folder, command, arguments, dashboard, scheme="http", verify=False):
+    def __init__(self, folder, command, arguments, dashboard, scheme="http", verify=False, launcher=()):
         self.http_port, self.grpc_port, self.dashboard_port = free_port(), free_port(), free_port()
         self.url = f"{scheme}://127.0.0.1:{self.http_port}"
         self.dashboard_url = f"http://127.0.0.1:{self.dashboard_port}"
@@ -90,14 +90,17 @@ class ServerProcess:
         self._log = folder / f"server-{self.http_port}.log"
         ports = [f"--http-port={self.http_port}", f"--grpc-port={self.grpc_port}"]
         pages = f"--dashboard-port={self.dashboard_port}" if dashboard else "--no-dashboard"
-        self._command = [*COMMAND, command, *ports, pages, *map(str, arguments)]
+        self._command = [*launcher, *COMMAND, command, *ports, pages, *map(str, arguments)]
 
     def start(self):
+        self.launch()
+        eventually(self._ready)
+
+    def launch(self):
         with self._log.open("ab") as log:
             self.process = subprocess.Popen(
                 self._command, cwd=self._folder, env=environment(), stdout=log, stderr=log
             )
-        eventually(self._ready)
 
     def output(self):
         return self._log.read_text()
