@@ -44,6 +44,10 @@ def migrate(engine: Engine, client: Client, cluster: str | None) -> None:
             client.insert("migrations", [[migration.version]])
 
 
+def statements_of(migration: Migration) -> list[str]:
+    return list(filter(str.strip, migration.sql.replace("$durable", DURABLE).split(";\n")))
+
+
 def _apply(migration: Migration, client: Client, database: str, adapt: Callable[[str], list[str]]) -> None:
     if client.database != database:
         # A user who was given a database may lack the right to create one, even "if not exists".
@@ -54,6 +58,6 @@ def _apply(migration: Migration, client: Client, database: str, adapt: Callable[
         "CREATE TABLE IF NOT EXISTS migrations (version UInt32) "
         f"ENGINE = ReplacingMergeTree ORDER BY version SETTINGS {DURABLE}"
     )
-    for statement in filter(str.strip, migration.sql.replace("$durable", DURABLE).split(";\n")):
+    for statement in statements_of(migration):
         for adapted in adapt(statement):
             client.command(adapted)

@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from sla.errors import TooLarge
 from sla.selection import Selection, read_match
 from sla.stats import Rank
 from store.stats import read_stats
@@ -33,6 +34,33 @@ def test_percentiles_are_exact_by_either_rank_rule(store):
         for level in LEVELS:
             expected = np.percentile(samples[group.key["model"]], float(level))
             assert group.ttft_ms[f"p{level}"] == pytest.approx(expected, rel=1e-12)
+
+
+def test_percentiles_of_many_requests_are_pooled_and_never_sampled(store):
+    """ClickHouse's usual `quantile` is exact up to 8,192 values. One replica has all the slowest."""
+    store.execute(
+        "INSERT INTO spans (ended_at, trace_id, role, outcome, replica, ttft_us) "
+        "SELECT toDateTime64('2026-10-15', 6, 'UTC'), toFixedString(toString(number), 16), 'call', 'ok', "
+        "toString(number >= 49900), 1000 * (number + 1) FROM numbers(50000)"
+    )
+
+    nearest, linear = (
+        read_stats(store, Selection(), rank=rank).groups[0].ttft_ms for rank in (Rank.NEAREST, Rank.LINEAR)
+    )
+
+    assert nearest == {"count": 50_000, "p50": 25_000, "p95": 47_500, "p99": 49_500}
+    assert linear == pytest.approx(
+        {"count": 50_000, "p50": 25_000.5, "p95": 47_500.05, "p99": 49_500.01}, rel=1e-12
+    )
+
+
+def test_too_many_groups_are_refused_and_never_left_out(store, monkeypatch):
+    monkeypatch.setattr("store.stats.MAX_GROUPS", 2)
+    put(store, [request(tenant=name, team=name.lower()) for name in "aAb"])
+
+    assert len(read_stats(store, Selection(), ["team"]).groups) == 2
+    with pytest.raises(TooLarge, match="more than 2 groups"):
+        read_stats(store, Selection(), ["tenant"])
 
 
 def test_what_was_not_measured_is_null_and_never_zero(store):

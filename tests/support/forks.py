@@ -18,10 +18,13 @@ _FORKS.set_forkserver_preload(["pytest", "httpx", "tailmark.local"])
 multiprocessing.util.get_temp_dir()
 
 
-def run_forked(arguments, folder, variables):
+def run_forked(arguments, folder, variables, prelude=None):
+    """`prelude` is called in the new process, just before the command."""
     with NamedTemporaryFile("r") as stdout, NamedTemporaryFile("r") as stderr:
         outputs = stdout.name, stderr.name
-        process = _FORKS.Process(target=_be_the_command, args=(arguments, folder, variables, outputs))
+        process = _FORKS.Process(
+            target=_be_the_command, args=(arguments, folder, variables, outputs, prelude)
+        )
         process.start()
         try:
             process.join()
@@ -30,12 +33,14 @@ def run_forked(arguments, folder, variables):
         return CompletedProcess(arguments, process.exitcode, stdout.read(), stderr.read())
 
 
-def _be_the_command(arguments, folder, variables, outputs):
+def _be_the_command(arguments, folder, variables, outputs, prelude):
     for descriptor, path in enumerate(outputs, start=1):
         os.dup2(os.open(path, os.O_WRONLY), descriptor)
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(variables)
     time.tzset()
+    if prelude:
+        prelude()
     sys.argv[1:] = arguments
     runpy.run_module("tailmark", run_name="__main__")

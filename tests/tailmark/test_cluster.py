@@ -1,13 +1,16 @@
 """Real servers in their separate roles, on two shards that can be killed."""
 
+import socket
+import subprocess
 from contextlib import closing
 from datetime import timedelta
 
 import pytest
 
+from tests.support.browser import wait_until_served
 from tests.support.clickhouse_server import two_shards
 from tests.support.otlp import send, span, total
-from tests.support.processes import Workplace, eventually
+from tests.support.processes import COMMAND, Workplace, environment, eventually, free_port
 from tests.support.requests import NOON
 
 CONTRACT = """
@@ -65,6 +68,22 @@ def test_each_role_answers_only_for_its_own_work(cluster):
         404,
         404,
     )
+
+
+def test_the_dashboard_role_runs_alone_and_stops_when_told(cluster, tmp_path):
+    _, jobs, _ = cluster
+    port = free_port()
+    command = [*COMMAND, "serve", "--role=dashboard", f"--server={jobs.url}", f"--dashboard-port={port}"]
+
+    with subprocess.Popen(command, cwd=tmp_path, env=environment()) as alone:
+        try:
+            wait_until_served(f"http://127.0.0.1:{port}", verify=False)
+        finally:
+            alone.terminate()
+
+    assert (alone.returncode, list(tmp_path.iterdir())) == (0, [])
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
 
 
 @pytest.mark.parametrize("lost", [1, 0], ids=["another shard", "the server in the url"])

@@ -1,5 +1,6 @@
 import gzip
 import json
+import math
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from collector.intake import MAX_BODY_BYTES, MAX_WAITING_BYTES
 from tailmark.services.ingest import Ingest
-from tests.support.otlp import PROTOBUF, export, send, span, total
+from tests.support.otlp import PROTOBUF, attributes, export, send, span, total
 from tests.support.requests import NOON
 
 
@@ -94,6 +95,29 @@ def test_an_undecodable_body_spoils_no_export_beside_it(api):
 def test_odd_bodies_get_an_answer_that_is_not_retried(api, platform, body, headers, status):
     assert api.post("/v1/traces", content=body(), headers=PROTOBUF | headers).status_code == status
     assert platform.service(Ingest).counters.waiting_bytes == 0
+
+
+@pytest.mark.parametrize(("path", "status"), [("/v1/traces", 400), ("/v1/logs", 404)])
+def test_a_refusal_of_json_is_json(api, path, status):
+    answer = api.post(path, content=b"{", headers={"content-type": "application/json"})
+
+    assert (answer.status_code, answer.headers["content-type"]) == (status, "application/json")
+    assert answer.json()["message"]
+
+
+def test_impossible_values_corrupt_no_figure(api):
+    impossible = (math.nan, math.inf, -1, 2**63 - 1, 1e308)
+    spans = [span(NOON, ttft_ms=value, queue_wait_ms=value, cost=value) for value in (*impossible, 250)]
+    for one, tokens in zip(spans, (*impossible, 2**32 - 1), strict=True):
+        one.attributes.extend(attributes({"gen_ai.usage.input_tokens": tokens}))
+    most_tokens = span(NOON)
+    most_tokens.attributes.extend(attributes({"gen_ai.usage.input_tokens": 2**32 - 1}))
+
+    send(api, [*spans, most_tokens, span(NOON.replace(year=2500), ttft_ms=1)]).raise_for_status()
+
+    figures = total(api)
+    assert (figures["requests"], figures["cost"], figures["input_tokens"]) == (7, 250, 2**33 - 2)
+    assert figures["ttft_ms"] == figures["queue_wait_ms"] == {"count": 1, "p50": 250, "p95": 250, "p99": 250}
 
 
 def test_metrics_and_logs_are_refused_for_good_with_the_remedy(api):

@@ -1,5 +1,7 @@
 from datetime import timedelta
 
+import pytest
+
 from sla.selection import Selection
 from sla.time import Period
 from store.coverage import monitored_periods, record_coverage
@@ -8,6 +10,7 @@ from tailmark.services.retention import expire
 from tests.support.requests import put, request
 
 
+@pytest.mark.parametrize("engine_kind", ["embedded", "server", "cluster"])
 def test_requests_go_only_when_retention_is_set_and_their_time_no_longer_passes_for_quiet(
     platform, configure, clock
 ):
