@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from collector.binding import bind
-from collector.mapping.mapper import Refusal, map_exports
+from collector.mapping.mapper import Mapped, Refusal, map_exports
 from collector.mapping.settings import MappingSettings
 from collector.otlp.decode import Export
 from sla.errors import BadInput, Unavailable
@@ -23,6 +24,11 @@ MAX_WAITING_BYTES = 128 * 2**20
 _MAX_GROUP_BYTES = 16 * 2**20
 # One decodes while the other waits for the disk. More would only make the inserts smaller.
 _WRITERS = 2
+# An insert's fixed cost is that of about 2,000 spans. So a group under this size waits for the insert that is
+# under way, and then for as long as more exports keep coming.
+_WORTHWHILE_BYTES = 4 * 2**20
+_LONGEST_GAP_S = 0.004
+_LONGEST_GATHERING_S = 0.2
 
 
 @dataclass
@@ -46,6 +52,9 @@ class _Waiting:
     answer: Future[Refusal] = field(default_factory=Future)
 
 
+_Group = Sequence[tuple[_Waiting, Export]]
+
+
 class Intake:
     """Keeps nothing but in memory: an export is either on disk and acknowledged, or the sender's to retry."""
 
@@ -55,7 +64,9 @@ class Intake:
         self._mapping = mapping
         self._waiting: deque[_Waiting] = deque()
         self._changed = threading.Condition()
+        self._gathering = threading.Lock()
         self._writers: list[threading.Thread] = []
+        self._groups_being_written = 0
         self._closed = False
         self._last_failure = ""
 
@@ -95,57 +106,65 @@ class Intake:
             writer.join()
 
     def _write_groups(self) -> None:
-        while group := self._next_group():
-            by_source = defaultdict(list)
-            for export in group:
-                # A sender that has hung up will send its spans again.
-                if export.answer.set_running_or_notify_cancel():
-                    by_source[export.source].append(export)
-            for source, exports in by_source.items():
-                self._commit(self._decoded(exports), source)
+        while True:
+            with self._gathering:
+                with self._changed:
+                    self._changed.wait_for(lambda: self._waiting or self._closed)
+                    if not self._waiting:
+                        return
+                # Mapping beside another group's decoding would wait for Python's lock at every step.
+                ready = [
+                    each for source, group in self._gather().items() for each in self._map(group, source)
+                ]
+                self._count_writing(+1)
+            for group, mapped in ready:
+                self._commit(group, mapped)
+            self._count_writing(-1)
 
-    def _next_group(self) -> list[_Waiting]:
+    def _gather(self) -> dict[str, list[tuple[_Waiting, Export]]]:
+        """Decodes exports as they arrive, and gives them by source."""
+        groups = defaultdict(list)
+        size_bytes, deadline_s = 0, time.monotonic() + _LONGEST_GATHERING_S
+        while size_bytes < _MAX_GROUP_BYTES:
+            export = self._take(deadline_s if size_bytes < _WORTHWHILE_BYTES else 0)
+            if export is None:
+                break
+            size_bytes += len(export.body)
+            # A sender that has hung up will send its spans again.
+            if export.answer.set_running_or_notify_cancel():
+                try:
+                    decoded = export.decode(export.body)
+                except Exception as error:
+                    self._fail(export, error)
+                else:
+                    groups[export.source].append((export, decoded))
+        return groups
+
+    def _take(self, deadline_s: float) -> _Waiting | None:
+        """The next export, if one is waiting or is worth waiting for."""
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            group: list[_Waiting] = []
-            size_bytes = 0
-            while self._waiting and size_bytes < _MAX_GROUP_BYTES:
-                group.append(self._waiting.popleft())
-                size_bytes += len(group[-1].body)
-            return group
+            self._changed.wait_for(
+                lambda: self._waiting or not self._groups_being_written, deadline_s - time.monotonic()
+            )
+            self._changed.wait_for(lambda: self._waiting, min(_LONGEST_GAP_S, deadline_s - time.monotonic()))
+            return self._waiting.popleft() if self._waiting else None
 
-    def _decoded(self, exports: Sequence[_Waiting]) -> list[tuple[_Waiting, Export]]:
-        decoded = []
-        for export in exports:
-            try:
-                decoded.append((export, export.decode(export.body)))
-            except Exception as error:
-                self._fail(export, error)
-        return decoded
+    def _count_writing(self, change: int) -> None:
+        with self._changed:
+            self._groups_being_written += change
+            self._changed.notify_all()
 
-    def _commit(self, group: Sequence[tuple[_Waiting, Export]], source: str) -> None:
-        if not group:
-            return
+    def _map(self, group: _Group, source: str) -> list[tuple[_Group, Mapped]]:
         try:
-            refusals = self._write([export for _, export in group], source)
+            return [(group, self._rows([export for _, export in group], source))]
         except Exception as error:
-            if len(group) == 1 or isinstance(error, Unavailable):
-                for waiting, _ in group:
-                    self._fail(waiting, error)
-            else:
-                # Whatever is wrong with one export must not spoil the others.
-                for member in group:
-                    self._commit([member], source)
-            return
-        self._last_failure = ""
-        for (waiting, export), refusal in zip(group, refusals, strict=True):
-            with self._changed:
-                self.counters.exports_accepted += 1
-                self.counters.spans_accepted += export.span_count - refusal.rejected_spans
-                self.counters.spans_rejected += refusal.rejected_spans
-            waiting.answer.set_result(refusal)
+            if len(group) == 1:
+                self._fail(group[0][0], error)
+                return []
+        # Whatever is wrong with one export must not spoil the others.
+        return [each for member in group for each in self._map([member], source)]
 
-    def _write(self, exports: Sequence[Export], source: str) -> Sequence[Refusal]:
+    def _rows(self, exports: Sequence[Export], source: str) -> Mapped:
         mapped = map_exports(exports, self._mapping(), self._store.clock())
         refusals = mapped.refusals
         spans, foreign = bind(mapped.spans, source)
@@ -154,9 +173,23 @@ class Intake:
         if foreign:
             reasons = (refusals[0].message, f"{foreign} spans name a tenant or team that is not this token's")
             refusals = [Refusal(refusals[0].rejected_spans + foreign, "; ".join(filter(None, reasons)))]
-        write_links(self._store, bind(mapped.links, source)[0])
-        write_spans(self._store, spans)
-        return refusals
+        return Mapped(spans, bind(mapped.links, source)[0], refusals)
+
+    def _commit(self, group: _Group, mapped: Mapped) -> None:
+        try:
+            write_links(self._store, mapped.links)
+            write_spans(self._store, mapped.spans)
+        except Exception as error:
+            for waiting, _ in group:
+                self._fail(waiting, error)
+            return
+        self._last_failure = ""
+        for (waiting, export), refusal in zip(group, mapped.refusals, strict=True):
+            with self._changed:
+                self.counters.exports_accepted += 1
+                self.counters.spans_accepted += export.span_count - refusal.rejected_spans
+                self.counters.spans_rejected += refusal.rejected_spans
+            waiting.answer.set_result(refusal)
 
     def _fail(self, export: _Waiting, error: Exception) -> None:
         if not isinstance(error, BadInput | Unavailable):

@@ -42,7 +42,7 @@ class StoredCounts:
     def tally(self, terms: Terms, period: Period) -> Tally:
         scan = Scan(tally_step(terms), terms.origin)
         params = scan.params
-        layer = scan.group_by("toString(layer)")
+        layer = scan.group_by("layer")
         covered = [scan.covering(each) for each in terms.exclusions]
         totals = [scan.count(each) for each in ("(1)", IS_OK, IS_BAD, has_value_sql(Measure.TTFT))]
         conditions = {

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from sla.request import BAD_OUTCOMES, CACHE_HITS, FLAGS, Measure
+from sla.request import BAD_OUTCOMES, CACHE_HITS, FLAGS, Layer, Measure
 from sla.selection import Match, Selection, check_label
 from sla.time import epoch_us
 
@@ -75,6 +75,9 @@ def label_sql(name: str) -> str:
 def match_sql(match: Match, params: Params) -> str:
     conditions = []
     for name, values in match.items():
+        # Every row has a layer, and testing for all of them would add a tenth to a scan.
+        if name == "layer" and set(values) >= set(Layer):
+            continue
         listed = params.texts(values)
         condition = f"{label_sql(name)} IN {listed}"
         if name == "layer":

@@ -32,7 +32,6 @@ _STRETCHES_AT_ONCE = 100
 
 _HAS_DEADLINE = "deadline_us IS NOT NULL AND outcome NOT IN ('client_error', 'throttled')"
 _COUNTS = {
-    **{str(outcome): f"outcome = '{outcome}'" for outcome in Outcome},
     "with_deadline": _HAS_DEADLINE,
     "on_time": f"{IS_OK} AND e2e_us <= deadline_us",
     "cache_known": KNOWS_CACHE,
@@ -103,9 +102,9 @@ def read_traffic(
     params = Params()
     counts = ", ".join(f"countIf({condition}) AS n_{name}" for name, condition in _COUNTS.items())
     rows = store.rows(
-        f"SELECT {_start_sql(days, params)} AS start_us, priority, {counts}, "
+        f"SELECT {_start_sql(days, params)} AS start_us, priority, outcome, count() AS requests, {counts}, "
         f"groupUniqArray(toUInt32(toStartOfMinute(ended_at))) AS minutes_s "
-        f"FROM {store.requests(terms.selection.during(period), params)} GROUP BY start_us, priority",
+        f"FROM {store.requests(terms.selection.during(period), params)} GROUP BY start_us, priority, outcome",
         params,
     )
     by_priority: dict[str, list[dict[str, Any]]] = {}
@@ -251,6 +250,8 @@ def _by_day(rows: Sequence[dict[str, Any]], days: Sequence[Period]) -> list[Traf
 
 def _summed(rows: Sequence[dict[str, Any]]) -> TrafficCounts:
     totals = Counter({name: sum(row[f"n_{name}"] for row in rows) for name in _COUNTS})
+    for row in rows:
+        totals[row["outcome"]] += row["requests"]
     outcomes = {str(outcome): totals[outcome] for outcome in Outcome if totals[outcome]}
     return TrafficCounts(
         requests=sum(outcomes.values()),

@@ -8,7 +8,7 @@ import pyarrow as pa
 from collector.mapping.fields import found_by
 from collector.mapping.rows import Rows, known
 from collector.otlp.spans import STATUS_ERROR, Spans
-from collector.otlp.values import Mask, Numbers, Texts, Words
+from collector.otlp.values import Mask, Numbers, Texts, Words, same_text
 from sla.request import Outcome, outcome_of_status
 
 # As the OpenAI and Anthropic clients, Envoy and Pydantic AI begin their messages. A provider's own words
@@ -41,7 +41,7 @@ _STATUS_OUTCOMES = np.array([str(outcome_of_status(status)) for status in range(
 
 def judge(spans: Spans, rows: Rows) -> None:
     """Sets every row's outcome, and its status where only the error's text tells it."""
-    outcomes = np.full(len(spans), str(Outcome.OK), object)
+    outcomes = same_text(str(Outcome.OK), len(spans))
     if "finish" in rows.columns:
         outcomes = Words.of(pa.array(rows["finish"], pa.string()), str).map(_outcome_of_finish)
     failed = (spans.status_code == STATUS_ERROR) | (rows["status"] >= 400) | known(spans.text("error.type"))

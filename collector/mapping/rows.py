@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collector.mapping.fields import FIELDS, NumberField
-from collector.otlp.values import Mask, Numbers, Places, Texts
+from collector.otlp.values import Mask, Numbers, Places, Texts, same_text
 
 
 def known(column: NDArray[Any]) -> Mask:
@@ -24,7 +24,9 @@ class Rows:
         self.stages: list[tuple[Places, Texts, Numbers]] = []
 
     def __getitem__(self, name: str) -> NDArray[Any]:
-        return self.columns[name] if name in self.columns else np.full(self.count, *self._blank(name))
+        if name in self.columns:
+            return self.columns[name]
+        return same_text("", self.count) if self._blank(name)[1] is object else np.full(self.count, np.nan)
 
     def has(self, name: str) -> Mask:
         return known(self.columns[name]) if name in self.columns else np.zeros(self.count, bool)
@@ -63,7 +65,7 @@ class Rows:
     def stage(self, name: str, durations_us: Numbers, where: Mask) -> None:
         rows = np.flatnonzero(where & known(durations_us))
         if len(rows):
-            self.stages.append((rows, np.full(len(rows), name, object), durations_us[rows]))
+            self.stages.append((rows, same_text(name, len(rows)), durations_us[rows]))
 
     def scatter(self, part: "Rows", places: Places) -> None:
         """Take in the rows of `part`, at these places."""

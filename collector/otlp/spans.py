@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from collector.otlp.decode import Export
-from collector.otlp.values import Attributes, Mask, Numbers, Places, Texts, Words, owners
+from collector.otlp.values import Attributes, Mask, Numbers, Places, Texts, Words, owners, same_text
 
 KIND_SERVER = 2
 KIND_CLIENT = 3
@@ -116,7 +116,7 @@ class Spans:
     def text(self, key: str, parse: Callable[[str], str | None] = str, *, on_resource: bool = False) -> Texts:
         if found := self.entries(key, on_resource=on_resource):
             return found[0].texts(found[1], parse)
-        return np.full(len(self), "", object)
+        return same_text("", len(self))
 
     def matches(self, key: str, pattern: str, *, on_resource: bool = False) -> Mask:
         """Which spans have an attribute in which the regular expression is found."""
@@ -142,7 +142,7 @@ class Spans:
         """An attribute of each span's first `exception` event."""
         events = self._first_event("exception")
         if (events < 0).all() or key not in self.batch.event_attributes:
-            return np.full(len(self), "", object)
+            return same_text("", len(self))
         attributes = self.batch.event_attributes
         return attributes.texts(np.where(events >= 0, attributes.find(key)[events], -1), parse)
 

@@ -20,6 +20,13 @@ Numbers = NDArray[np.float64]
 Texts = NDArray[np.object_]
 
 
+def same_text(text: str, count: int) -> Texts:
+    """`np.full` would make a new string for each element."""
+    texts = np.empty(count, object)
+    texts.fill(text)
+    return texts
+
+
 def owners(lists: pa.ListArray) -> Places:
     """For each element of the lists, the index of the list that holds it."""
     return np.repeat(np.arange(len(lists)), np.diff(lists.offsets.to_numpy()))
@@ -95,7 +102,7 @@ class Attributes:
 
     def texts(self, entries: Places, parse: Callable[[str], str | None]) -> Texts:
         """The entries, spelt as text whatever their type, through `parse`. An array is joined with commas."""
-        texts = np.full(len(entries), "", object)
+        texts = same_text("", len(entries))
         left = entries >= 0
         for name, spell in _SPELLINGS.items():
             if not left.any():
@@ -113,7 +120,7 @@ class Attributes:
         shaped = pc.and_(pc.match_substring_regex(column, "^[!-~]+$"), pc.starts_with(column, prefix))
         shaped = pc.and_(shaped, pc.less_equal(pc.binary_length(column), max_chars))
         plain = (entries >= 0) & shaped.fill_null(False).to_numpy(zero_copy_only=False)
-        texts = np.full(len(entries), "", object)
+        texts = same_text("", len(entries))
         texts[plain] = column.filter(plain).cast(pa.string()).to_numpy(zero_copy_only=False)
         return texts, plain
 
