@@ -21,13 +21,12 @@ log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_WAITING_BYTES = 128 * 2**20
-_MAX_GROUP_BYTES = 16 * 2**20
 # One decodes while the other waits for the disk. More would only make the inserts smaller.
 _WRITERS = 2
-# An insert's fixed cost is that of about 2,000 spans. So a group under this size waits for the insert that is
-# under way, and then for as long as more exports keep coming.
-_WORTHWHILE_BYTES = 4 * 2**20
-_LONGEST_GAP_S = 0.004
+# An insert's fixed cost is that of about 2,000 spans. So a group that is not full waits for the insert under
+# way, and then for as long as more exports keep coming.
+_FULL_GROUP_BYTES = 5 * 2**20
+_LONGEST_GAP_S = 0.008
 _LONGEST_GATHERING_S = 0.2
 
 
@@ -125,10 +124,7 @@ class Intake:
         """Decodes exports as they arrive, and gives them by source."""
         groups = defaultdict(list)
         size_bytes, deadline_s = 0, time.monotonic() + _LONGEST_GATHERING_S
-        while size_bytes < _MAX_GROUP_BYTES:
-            export = self._take(deadline_s if size_bytes < _WORTHWHILE_BYTES else 0)
-            if export is None:
-                break
+        while size_bytes < _FULL_GROUP_BYTES and (export := self._take(deadline_s)):
             size_bytes += len(export.body)
             # A sender that has hung up will send its spans again.
             if export.answer.set_running_or_notify_cancel():

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sla.cells import cells
 from sla.relations import Relation
 from sla.selection import Selection
 from sla.spans import LINK_SCHEMA, SPAN_SCHEMA, conform
@@ -80,8 +81,7 @@ def write_stitched(store: Store, relatives: Relatives, stitched: pa.Table) -> No
 
 
 def _keys(table: pa.Table) -> Iterator[tuple[object, ...]]:
-    times = table["ended_at"].cast(pa.int64())
-    return zip(times.to_pylist(), *(table[name].to_pylist() for name in _KEY[1:]), strict=True)
+    return zip(*(cells(table[name]) for name in _KEY), strict=True)
 
 
 def _batches(changes: Sequence[Change]) -> Iterator[list[Change]]:
@@ -157,7 +157,7 @@ class _Search:
             f"HAVING min({differing}) != max({differing}) OR max(stitched)",
             params,
         )
-        return set(rows["key"].to_pylist())
+        return set(cells(rows["key"]))
 
     def _closure(self, traces: set[int], responses: set[int]) -> set[int]:
         """Follows traces to their response ids and those to further traces, until the groups are whole."""
@@ -170,8 +170,8 @@ class _Search:
                 f"AND (trace IN {params.keys(new_traces)} OR response IN {params.keys(new_responses)})",
                 params,
             )
-            new_traces = set(found["trace"].to_pylist()) - traces
-            new_responses = set(found["response"].to_pylist()) - responses - {0}
+            new_traces = set(cells(found["trace"])) - traces
+            new_responses = set(cells(found["response"])) - responses - {0}
             traces, responses = traces | new_traces, responses | new_responses
             if found.num_rows and self._reach_back([pc.min(found["start_us"]).as_py()]):
                 new_traces, new_responses = traces, responses

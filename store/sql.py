@@ -54,10 +54,9 @@ class Params:
     def keys(self, values: Iterable[int]) -> str:
         """Any number of 64-bit hashes. A server takes at most 128 KB in one parameter."""
         listed = list(values)
-        pieces = [
-            self.bind(listed[at : at + 4000], "Array(UInt64)") for at in range(0, len(listed) or 1, 4000)
-        ]
-        return f"(SELECT arrayJoin(arrayConcat({', '.join(pieces)})))"
+        # As text, which both the driver and ClickHouse read several times faster than an array.
+        pieces = [self.text(str(listed[at : at + 4000])) for at in range(0, len(listed) or 1, 4000)]
+        return f"(SELECT arrayJoin(CAST(arrayJoin([{', '.join(pieces)}]) AS Array(UInt64))))"
 
     def number(self, value: float) -> str:
         return self.bind(value, "Float64")

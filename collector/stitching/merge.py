@@ -13,6 +13,8 @@ _HANDED_DOWN = (*DIMENSIONS, "deadline_us")
 _OUTER_FIRST = (*_HANDED_DOWN, "status", "cache", "cost", "fallback_tier", *FLAGS)
 _INNER_FIRST = ("queue_wait_us", "input_tokens", "output_tokens", "cached_tokens", "preemptions")
 _ATTEMPT_FACTS = ("model", "provider", "replica", "outcome", "status", "e2e_us")
+# Requests that never reached the inner layer must share an endpoint with those that did.
+_OUTER_FIRST_ACROSS_LAYERS = tuple(name for name in _OUTER_FIRST if name != "endpoint")
 _MAX_ATTEMPTS = 32
 # Instrumentation may close an inner span a little after the outer one.
 _OVERHANG_US = 50_000
@@ -49,7 +51,7 @@ class Request:
 
 
 def stated(row: Row) -> Row:
-    return row | {name: _BLANKS[name] for name in row["derived"] if name in _BLANKS} | {"derived": []}
+    return row | {name: _BLANKS[name] for name in (*row["derived"], "derived") if name in _BLANKS}
 
 
 def lone_request(node: Node) -> Request:
@@ -74,8 +76,7 @@ def wrap(outer: Request, tries: Sequence[Request], final: Request) -> Request:
     same_layer = inner["layer"] == outer.values["layer"]
     values = dict(outer.values)
     _fill(values, tries[0].values, ["model"])
-    # Requests that never reached the inner layer must share an endpoint with those that did.
-    _fill(values, inner, (name for name in _OUTER_FIRST if same_layer or name != "endpoint"))
+    _fill(values, inner, _OUTER_FIRST if same_layer else _OUTER_FIRST_ACROSS_LAYERS)
     values |= {name: True for name in ("hedged", "cold_start") if inner[name]}
     values["stages_us"] = _joined_stages(values, inner)
     values["notes"] = list(dict.fromkeys(values["notes"] + inner["notes"]))
@@ -177,23 +178,21 @@ def _take_first_token(values: Row, inner: Row) -> None:
 def _attempts(values: Row, tries: Sequence[Request]) -> Sequence[Attempt]:
     if len(tries) == 1 and values["role"] == Role.CALL:
         return tries[0].attempts
-    attempts = [
-        replace(
-            attempt, model=attempt.model or values["model"], provider=attempt.provider or values["provider"]
-        )
-        for each in tries
-        for attempt in each.all_attempts()
-    ]
+    attempts = [attempt for each in tries for attempt in each.all_attempts()]
     only = attempts[0]
-    if len(attempts) == 1 and all(
-        getattr(only, name) == values[name] for name in ("model", "provider", "outcome")
-    ):
+    same_backend = only.model in ("", values["model"]) and only.provider in ("", values["provider"])
+    if len(attempts) == 1 and same_backend and only.outcome == values["outcome"]:
         return ()
-    return attempts[-_MAX_ATTEMPTS:]
+    return [
+        replace(each, model=each.model or values["model"], provider=each.provider or values["provider"])
+        for each in attempts[-_MAX_ATTEMPTS:]
+    ]
 
 
 def _name_fallback(values: Row, tries: Sequence[Request], final: Request) -> None:
     """Numbers the backend that answered, when the spans show others failing first and name no tier."""
+    if len(tries) == 1:
+        return
     backends = list(dict.fromkeys((each.values["model"], each.values["provider"]) for each in tries))
     tier = backends.index((final.values["model"], final.values["provider"]))
     if tier and final.ok and not tries[0].ok and not values["fallback_tier"]:

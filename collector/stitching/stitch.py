@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from collector.stitching.merge import (
     Request,
@@ -17,14 +16,13 @@ from collector.stitching.merge import (
     wrap,
 )
 from collector.stitching.tree import Node, Row, build_trees, started_us
+from sla.cells import cells
 from sla.relations import Relation
 from sla.request import Layer, Outcome, Role
-from sla.spans import INSTANT, NO_PARENT, SPAN_SCHEMA, STITCHED_SCHEMA
+from sla.spans import NO_PARENT, SPAN_SCHEMA, STITCHED_SCHEMA, conform
 
 _LONGEST_PAUSE_BEFORE_RETRY_US = 10_000_000
 _OVERLAP_BEFORE_RETRY_US = 100_000
-
-_TIMES_AS_NUMBERS = STITCHED_SCHEMA.set(0, pa.field("ended_at", pa.int64(), nullable=False))
 
 
 def stitch(spans: pa.Table, links: pa.Table, fill: Callable[[pa.Table], pa.Table]) -> pa.Table:
@@ -32,23 +30,32 @@ def stitch(spans: pa.Table, links: pa.Table, fill: Callable[[pa.Table], pa.Table
 
     The rows that are `counted` are the requests. `fill` applies the defaults and the configured rules.
     """
-    rows = _rows(
-        spans.select(SPAN_SCHEMA.names).sort_by([(name, "ascending") for name in SPAN_SCHEMA.names[:4]])
-    )
-    roots = build_trees(rows, _rows(links))
+    spans = spans.select(SPAN_SCHEMA.names).sort_by([(name, "ascending") for name in SPAN_SCHEMA.names[:4]])
+    roots = build_trees(_rows(spans), _rows(links))
     requests = {
         request.head: request for request in _fold_siblings([r for root in roots for r in _resolve(root)])
     }
-    results = [_result(node, requests.get(node)) for root in roots for node in root.subtree()]
-    table = pa.Table.from_pylist(results, schema=_TIMES_AS_NUMBERS)
-    table = table.set_column(0, STITCHED_SCHEMA.field(0), table["ended_at"].cast(INSTANT))
-    return _refilled(table, fill)
+    merged, absorbed, untouched = [], [], []
+    for node in (node for root in roots for node in root.subtree()):
+        if node not in requests:
+            absorbed.append(node)
+        elif _differs(requests[node]):
+            merged.append(requests[node])
+        else:
+            untouched.append(node)
+    return pa.concat_tables(
+        [
+            _merged_table(merged, fill),
+            _as_observed(spans, absorbed, counted=False, changed=True),
+            _as_observed(spans, untouched, counted=True, changed=False),
+        ]
+    )
 
 
 def _rows(table: pa.Table) -> list[Row]:
-    position = table.schema.get_field_index("ended_at")
-    rows: list[Row] = table.set_column(position, "ended_at", table["ended_at"].cast(pa.int64())).to_pylist()
-    return rows
+    names = ("position", *table.column_names)
+    rows = zip(range(table.num_rows), *map(cells, table.columns), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in rows]
 
 
 def _resolve(root: Node) -> list[Request]:
@@ -139,26 +146,35 @@ def _overlap(requests: Sequence[Request]) -> bool:
     return max(started_us(request.values) for request in requests) < min(map(_ended_us, requests))
 
 
-def _result(node: Node, request: Request | None) -> Row:
-    if request is None:
-        return node.row | {"counted": False, "changed": True, "inner_layers": [], "attempts": []}
-    merged = request.attempts or request.inner_layers or request.values != stated(node.row)
-    changed = bool(merged) or node.row["role"] == Role.DETAIL
-    start_us = started_us(request.values)
-    return (request.values if changed else node.row) | {
-        "role": node.row["role"],
-        "counted": True,
-        "changed": changed,
-        "inner_layers": sorted(request.inner_layers),
-        "attempts": [
-            vars(each) | {"offset_us": max(0, each.started_us - start_us)} for each in request.attempts
-        ],
+def _differs(request: Request) -> bool:
+    row = request.head.row
+    return bool(
+        request.attempts
+        or request.inner_layers
+        or row["role"] == Role.DETAIL
+        or request.values != stated(row)
+    )
+
+
+def _merged_table(requests: Sequence[Request], fill: Callable[[pa.Table], pa.Table]) -> pa.Table:
+    values = [request.values | {"role": request.head.row["role"]} for request in requests]
+    filled = fill(pa.Table.from_pylist(values, schema=SPAN_SCHEMA))
+    added = {
+        "counted": [True] * len(requests),
+        "changed": [True] * len(requests),
+        "inner_layers": [sorted(request.inner_layers) for request in requests],
+        "attempts": [_attempt_rows(request) for request in requests],
     }
+    return pa.table(dict(zip(filled.column_names, filled.columns, strict=True)) | added, STITCHED_SCHEMA)
 
 
-def _refilled(table: pa.Table, fill: Callable[[pa.Table], pa.Table]) -> pa.Table:
-    is_merged = pc.and_(table["counted"], table["changed"])
-    merged, rest = table.filter(is_merged), table.filter(pc.invert(is_merged))
-    filled = fill(merged.select(SPAN_SCHEMA.names))
-    columns = [(filled if name in SPAN_SCHEMA.names else merged)[name] for name in STITCHED_SCHEMA.names]
-    return pa.concat_tables([pa.Table.from_arrays(columns, schema=STITCHED_SCHEMA), rest])
+def _attempt_rows(request: Request) -> list[Row]:
+    start_us = started_us(request.values)
+    return [vars(each) | {"offset_us": max(0, each.started_us - start_us)} for each in request.attempts]
+
+
+def _as_observed(spans: pa.Table, nodes: Sequence[Node], **flags: bool) -> pa.Table:
+    rows = spans.take(pa.array([node.row["position"] for node in nodes], pa.int64()))
+    for name, flag in flags.items():
+        rows = rows.append_column(name, pa.repeat(flag, len(nodes)))
+    return conform(rows, STITCHED_SCHEMA)

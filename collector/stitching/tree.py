@@ -11,7 +11,7 @@ from sla.request import Layer, Outcome, Role
 from sla.spans import MAX_CLOCK_SKEW, NO_PARENT
 from sla.time import duration_us
 
-# A row of SPAN_SCHEMA, with `ended_at` in microseconds.
+# A row of SPAN_SCHEMA, with `ended_at` in microseconds, and its `position` in the table.
 Row = dict[str, Any]
 # Source, trace id and span id.
 SpanKey = tuple[str, bytes, bytes]
