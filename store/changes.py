@@ -1,10 +1,11 @@
 """Which minutes have new rows: the feed that drives stitching and roll-ups."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 
+from sla.errors import Unavailable
 from sla.time import EPOCH, epoch_us
 from store.clickhouse import WRITE_TIMEOUT, Store
 from store.ledger import Ledger
@@ -50,7 +51,9 @@ class ChangeFeed:
         yield self._changes(new) if new else []
         self._handled_rows = inserts
         if safe - since > WRITE_TIMEOUT:
-            self._ledger.set_mark(self._name, safe)
+            # The mark only saves work, so a full disk must not stop those who read.
+            with suppress(Unavailable):
+                self._ledger.set_mark(self._name, safe)
 
     def _inserts(self, since: datetime) -> dict[tuple[datetime, str, int, int], int]:
         params = Params()

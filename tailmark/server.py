@@ -1,6 +1,7 @@
 """`tailmark serve`: starts the parts, reloads on SIGHUP, and drains on SIGTERM or Ctrl-C."""
 
 import asyncio
+import gc
 import logging
 import os
 import secrets
@@ -100,6 +101,7 @@ def serve(
         )
         in_sight.enter_context(folder.announce(note))
         server = _Server(options, platform, note)
+        _favour_short_waits()
         asyncio.run(server.run(listener, companion))
         in_sight.close()
         if server.unfinished_jobs:
@@ -111,6 +113,15 @@ def _exit_without(jobs: list[str]) -> NoReturn:
     log.info("Stopped without waiting for these jobs, which the next start takes up: %s", ", ".join(jobs))
     sys.stdout.flush()
     os._exit(0)
+
+
+def _favour_short_waits() -> None:
+    """Keeps acknowledgements quick while a job, such as stitching, runs plain Python."""
+    # Mapping gives up Python's lock some hundred times a group, and by default waits 5 ms to get it back.
+    sys.setswitchinterval(0.0005)
+    # A full collection stops every thread, for as long as it takes to visit all that was imported.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
 
 
 def serve_dashboard_only(options: ServeOptions, api_url: str) -> None:
