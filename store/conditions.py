@@ -53,9 +53,10 @@ def good_sql(objective: Objective, params: Params) -> str:
 
 
 def judged_sql(terms: Terms, objective: Objective, params: Params) -> str:
-    """The requests that the objective counts, after exclusions."""
-    return (
-        f"({counted_sql(objective, params)} AND NOT {excluded_sql(terms.exclusions_of(objective), params)})"
+    """The requests that the objective counts, after exclusions. It also applies within `with_probes`."""
+    excluded = excluded_sql(terms.exclusions_of(objective), params)
+    return _all_of(
+        traffic_sql(terms.match, objective.match), counted_sql(objective, params), f"NOT {excluded}"
     )
 
 

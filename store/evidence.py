@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pyarrow as pa
 
-from sla.objective import Promise
+from sla.objective import Objective, Promise
 from sla.request import DIMENSIONS, FLAGS, Layer, Measure
 from sla.selection import Selection
 from sla.spans import INSTANT
@@ -13,7 +13,7 @@ from sla.terms import Terms
 from sla.time import Period, from_epoch_us
 from store.clickhouse import Store
 from store.conditions import SharedParams, booked_sql, counted_sql, eligible_sql, excluded_sql, passes_sql
-from store.sql import MEASURES, Params
+from store.sql import MEASURES, Params, match_sql
 from store.stand_ins import PROBES, stand_in_conditions
 
 # A piece is whole seconds of requests, so it can be larger by one second's worth.
@@ -54,38 +54,54 @@ def read_evidence(store: Store, terms: Terms, period: Period) -> Iterator[pa.Tab
     """What ended in `period`, in order of time: the contract's requests, and then its endpoints' probes."""
     for piece in _pieces(store, terms.selection, period):
         params = SharedParams()
-        counted = {each.name: counted_sql(each, params) for each in terms.objectives}
-        yield _read(store, terms, store.requests(terms.selection.during(piece), params), counted, params)
-    uptimes = [each for each in terms.objectives if each.measure is Promise.UPTIME]
+        verdicts = {
+            each.name: _verdict(terms, each, counted_sql(each, params), params) for each in terms.objectives
+        }
+        yield _read(store, terms, store.requests(terms.selection.during(piece), params), verdicts, params)
     # A contract that names the probe layer has had its probes as requests.
-    if not uptimes or Layer.PROBE in terms.match.get("layer", ()):
+    if Layer.PROBE not in terms.match.get("layer", ()):
+        yield from _read_probes(store, terms, period)
+
+
+def _read_probes(store: Store, terms: Terms, period: Period) -> Iterator[pa.Table]:
+    """Those that stand in for missing traffic, and those that an objective asks for by their layer."""
+    uptimes = [each for each in terms.objectives if each.measure is Promise.UPTIME]
+    asking = [each for each in terms.objectives if Layer.PROBE in each.match.get("layer", ())]
+    if not uptimes and not asking:
         return
     probes = Selection().where(PROBES)
-    for_probes = terms.model_copy(
+    of_any_size = terms.model_copy(
         update={"exclusions": tuple(each for each in terms.exclusions if not each.by_size)}
     )
     for piece in _pieces(store, probes, period):
         params = SharedParams()
         relevant = stand_in_conditions(store, terms, uptimes, terms.period, params)
-        counted = {
-            each.name: f"({stands_in} AND {eligible_sql(each, params)})"
+        verdicts = {
+            each.name: _verdict(of_any_size, each, f"({stands_in} AND {eligible_sql(each, params)})", params)
             for each, stands_in in zip(uptimes, relevant, strict=True)
         }
+        for each in asking:
+            relevant.append(f"({match_sql(terms.match, params)} AND {counted_sql(each, params)})")
+            direct = _verdict(terms, each, relevant[-1], params)
+            verdicts[each.name] = f"coalesce({direct}, {verdicts.get(each.name, 'NULL')})"
         source = f"{store.requests(probes.during(piece), params)} AND ({' OR '.join(relevant)})"
-        yield _read(store, for_probes, source, counted, params)
+        yield _read(store, of_any_size, source, verdicts, params)
 
 
-def _read(store: Store, terms: Terms, source: str, counted: Mapping[str, str], params: Params) -> pa.Table:
-    """`counted` has the condition for the rows that each objective counts, if it counts any."""
-    verdicts = [
-        f"multiIf(NOT {counted.get(objective.name, '0')}, NULL, "
-        f"{excluded_sql(terms.exclusions_of(objective), params)}, 'excluded', "
+def _verdict(terms: Terms, objective: Objective, counted: str, params: Params) -> str:
+    return (
+        f"multiIf(NOT {counted}, NULL, {excluded_sql(terms.exclusions_of(objective), params)}, 'excluded', "
         f"{passes_sql(objective, params)}, 'good', 'bad')"
-        for objective in terms.objectives
-    ]
+    )
+
+
+def _read(store: Store, terms: Terms, source: str, verdicts: Mapping[str, str], params: Params) -> pa.Table:
+    """`verdicts` has an expression for each objective that counts any of these rows."""
     excluded_by = f"nullIf({booked_sql(terms.exclusions, params)}, '')"
     expressions = [*(sql for sql, _ in _COLUMNS.values()), excluded_by]
-    expressions += [f"CAST({verdict}, 'Nullable(String)')" for verdict in verdicts]
+    expressions += [
+        f"CAST({verdicts.get(each.name, 'NULL')}, 'Nullable(String)')" for each in terms.objectives
+    ]
     columns = ", ".join(f"{sql} AS column{index}" for index, sql in enumerate(expressions))
     rows = store.table(f"SELECT {columns} FROM {source} ORDER BY ended_at, trace_id, span_id", params)
     schema = evidence_schema(terms)

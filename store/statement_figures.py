@@ -17,7 +17,15 @@ from sla.stats import percentile_name
 from sla.terms import Terms
 from sla.time import Period, epoch_us, from_epoch_us
 from store.clickhouse import Store
-from store.conditions import ENDED_US, SharedParams, good_sql, has_value_sql, judged_sql
+from store.conditions import (
+    ENDED_US,
+    SharedParams,
+    good_sql,
+    has_value_sql,
+    judged_sql,
+    traffic_sql,
+    with_probes,
+)
 from store.sql import IS_CACHE_HIT, IS_OK, KNOWS_CACHE, MEASURES, Params, range_sql
 from store.stats import NEAREST_RANK_NUDGE
 
@@ -146,7 +154,7 @@ def read_daily_percentiles(
         columns = ", ".join(_percentile_columns(questions[index], index, terms, params) for index in asked)
         rows = store.rows(
             f"SELECT {_start_sql(days, params)} AS start_us, {columns} "
-            f"FROM {store.requests(terms.selection.during(within), params)} GROUP BY start_us",
+            f"FROM {store.requests(with_probes(terms, within), params)} GROUP BY start_us",
             params,
         )
         for row, index in ((row, index) for row in rows for index in asked if row[f"count_{index}"]):
@@ -173,7 +181,7 @@ def read_affected(store: Store, terms: Terms, stretches: Mapping[Period, Sequenc
         rows = store.rows(
             f"SELECT {_start_sql(batch, params)} AS start_us, count() AS requests, "
             f"arraySlice(arraySort(groupUniqArray(toString(endpoint))), 1, {MAX_ENDPOINTS}) AS endpoints "
-            f"FROM {store.requests(terms.selection, params)} AND ({' OR '.join(ranges)}) "
+            f"FROM {store.requests(with_probes(terms, terms.period), params)} AND ({' OR '.join(ranges)}) "
             f"AND ({' OR '.join(bad)}) GROUP BY start_us",
             params,
         )
@@ -197,9 +205,8 @@ def _apart(periods: Iterable[Period]) -> list[list[Period]]:
 
 
 def _percentile_columns(question: PercentileQuestion, index: int, terms: Terms, params: Params) -> str:
-    condition = has_value_sql(question.measure)
-    if question.objective:
-        condition += f" AND {judged_sql(terms, question.objective, params)}"
+    among = judged_sql(terms, question.objective, params) if question.objective else traffic_sql(terms.match)
+    condition = f"{has_value_sql(question.measure)} AND {among}"
     # Speed is best when high, so its ranks are those of its negative.
     value = f"{'-' if question.measure is Measure.TPS else ''}assumeNotNull({MEASURES[question.measure]})"
     levels = ", ".join(f"{level / 100 - NEAREST_RANK_NUDGE:f}" for level in question.percentiles)
@@ -214,15 +221,13 @@ def _batches(requests_by_day: dict[Period, int], questions: int) -> Iterator[tup
     runs: list[list[Period]] = []
     held = 0
     for day, requests in requests_by_day.items():
-        if not requests:
-            continue
         if not runs or (held + requests) * questions > MAX_VALUES_AT_ONCE:
             runs.append([])
             held = 0
         runs[-1].append(day)
         held += requests
     for days in runs:
-        at_once = max(1, MAX_VALUES_AT_ONCE // sum(requests_by_day[day] for day in days))
+        at_once = max(1, MAX_VALUES_AT_ONCE // (sum(requests_by_day[day] for day in days) or 1))
         for first in range(0, questions, at_once):
             yield days, range(first, min(first + at_once, questions))
 

@@ -203,6 +203,26 @@ def test_evidence_holds_the_probes_that_stood_in_for_traffic(office):
     ]
 
 
+def test_an_objective_on_probes_has_its_chart_and_its_evidence(office):
+    office.configure(objectives=[FIRST_TOKEN, FIRST_TOKEN | {"name": "probed", "match": {"layer": "probe"}}])
+    office.traffic(1, ttft_ms=5)
+    next_day = NOON + timedelta(days=1)
+    office.traffic(1, next_day, layer="probe", ttft_ms=1200)
+    office.traffic(1, next_day, layer="probe", tenant="globex", ttft_ms=1900)
+
+    statement = office.statement()
+    rows = csv.DictReader(office.get("/requests").text.splitlines())
+
+    both_days = slice(NOON.day - 1, NOON.day + 1)
+    charts = [each["daily_percentiles"]["p99"][both_days] for each in statement["objectives"]]
+    assert charts == [[5, None], [None, 1200]]
+    assert statement["traffic"]["ttft_ms"]["p99"][both_days] == [5, None]
+    assert [(row["layer"], row["objective:first-token"], row["objective:probed"]) for row in rows] == [
+        ("gateway", "good", ""),
+        ("probe", "", "bad"),
+    ]
+
+
 def test_no_csv_cell_can_run_as_a_formula(office):
     office.configure(objectives=[FIRST_TOKEN | {"name": "=1+1"}])
     models = ['=HYPERLINK("x")', "+1", "-1", "@SUM(A1)", "\tx", " =1", 'a "b", c\nd']
