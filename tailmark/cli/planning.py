@@ -184,6 +184,12 @@ def _match(conditions: list[str] | None) -> object:
 
 def _fleet(path: Path | None) -> object:
     from planning.fleet import Fleet
+    from sla.errors import BadInput
     from tailmark.config_file import read_settings
 
-    return read_settings(path, Fleet).model_dump(mode="json") if path else None
+    if path is None:
+        return None
+    fleet = read_settings(path, Fleet)
+    if not fleet.model_fields_set:
+        raise BadInput(f"{path} is empty: give `pools`, `today` or `tuning`, or leave --fleet out")
+    return fleet.model_dump(mode="json")

@@ -192,3 +192,11 @@ def test_the_example_fleet_serves_the_azure_traces_real_arrivals(workplace):
     assert today["fallbacks"] == 0 < overflowing["fallbacks"]
     assert today["cost"] < overflowing["cost"]
     assert today["overall"]["ttft_ms"]["p99"] > overflowing["overall"]["ttft_ms"]["p99"]
+
+
+def test_an_empty_fleet_file_does_not_silently_replace_the_configured_fleet(api, workplace):
+    (workplace.folder / "fleet.yaml").write_text("# to do\n")
+
+    done = workplace.run("plan", "routing", "--fleet", "fleet.yaml", "--server", api.base_url, expect=1)
+
+    assert "fleet.yaml is empty" in done.stderr
