@@ -49,7 +49,10 @@ def count(number: float, noun: str) -> str:
 
 
 def money(amount: str | Decimal, currency: str | None) -> str:
-    return f"{Decimal(amount):,f} {currency or ''}".strip()
+    """Never rounds, but a fee that was written as 18234.5 gets its second decimal."""
+    value = Decimal(amount)
+    digits = f"{value:,.2f}" if value.as_tuple().exponent == -1 else f"{value:,f}"
+    return f"{digits} {currency or ''}".strip()
 
 
 def latency(milliseconds: float) -> str:

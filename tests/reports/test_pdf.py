@@ -141,3 +141,10 @@ def test_an_attainment_never_reads_as_more_than_it_is(attainment, target, shown)
 )
 def test_a_budget_reads_as_all_spent_only_when_it_is(part, shown):
     assert wording.share(part, 1000, decimals=0) == shown
+
+
+@pytest.mark.parametrize(
+    ("amount", "shown"), [("18234.5", "18,234.50"), ("20000", "20,000"), ("0.125", "0.125")]
+)
+def test_money_is_never_rounded_and_never_has_one_decimal(amount, shown):
+    assert wording.money(amount, "EUR") == f"{shown} EUR"
