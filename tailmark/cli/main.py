@@ -1,5 +1,6 @@
 """The `tailmark` command."""
 
+import os
 import sys
 
 from typer import Typer
@@ -45,6 +46,8 @@ for room in (
 
 
 def main() -> None:
+    # Statements, exports and backups hold data, so they are their owner's alone.
+    os.umask(0o077)
     try:
         app(prog_name="tailmark")
     except TailmarkError as error:

@@ -65,6 +65,7 @@ def test_the_commands_against_a_running_server(good_month, workplace):
     month = ("acme", "--month", "2026-10", *server)
 
     assert "objective was met" in workplace.run("report", *month, "--check", "--issue").stdout
+    assert (workplace.folder / "acme-2026-10.pdf").stat().st_mode & 0o777 == 0o600
     assert workplace.json("statements", "approve", *month)["approved_by"] == "local"
     assert workplace.run("statements", "list", *server).stdout.split()[-8:] == [
         *("2026-10", "acme", "1", "met", "0.00", "EUR", "2026-12-15", "issued")
