@@ -19,6 +19,7 @@ alerts:
     - {{name: slow, measure: ttft, above: 2s, window: 2s, for: 1s, keep_firing_for: 0s}}
 """)
     server = workplace.serve()
+    began = datetime.now(UTC).isoformat()
 
     def traffic_until(ttft_ms, done):
         def step():
@@ -43,6 +44,6 @@ alerts:
     assert services.open_incidents == set()
     assert [event["event_action"] for event in services.bodies("pagerduty")] == ["trigger", "resolve"]
     assert services.heard() == [("firing", "slow"), ("resolved", "slow")]
-    (episode,) = workplace.json("alerts", "replay", "--from", "now-1h")["episodes"]
+    (episode,) = workplace.json("alerts", "replay", "--from", began)["episodes"]
     assert (episode["rule"], episode["labels"]) == ("slow", {"endpoint": "chat"})
     assert ROUTING_KEY not in server.output()

@@ -1,8 +1,10 @@
-"""A real LiteLLM proxy in front of the mock server. TAILMARK_LITELLM names its command, else PATH has it."""
+"""Real LiteLLM proxies in front of the mock server. TAILMARK_LITELLM names the command, else PATH has it."""
 
 import os
+import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import httpx
 import yaml
@@ -10,6 +12,8 @@ import yaml
 from tests.support.outside import program
 from tests.support.processes import ROOT, eventually, free_port
 
+# LiteLLM's own tracing.
+MODES = ("off", "default", "v2")
 # What LiteLLM would fetch from the internet, unless told to use its own copy.
 _DOWNLOADS = (
     "MODEL_COST_MAP",
@@ -70,38 +74,46 @@ def _configuration(llm_url, scenarios, callbacks):
 
 
 @contextmanager
-def litellm_proxy(folder, llm_url, scenarios, collector_url, mode):
-    """`mode` is LiteLLM's own tracing: `off`, `default` or `v2`. Gives the proxy's URL."""
-    command = program(os.environ.get("TAILMARK_LITELLM", "litellm"))
-    callbacks = ["tailmark_sdk.litellm.callback"] + ([] if mode == "off" else ["otel"])
+def litellm_proxies(folder, llm_url, scenarios, collector_url):
+    """Gives the URL of a proxy for each of MODES. They all log to litellm.log in `folder`."""
+    python = Path(program(os.environ.get("TAILMARK_LITELLM", "litellm"))).resolve().with_name("python")
     (folder / "keys.py").write_text(_KEYS)
-    (folder / "litellm.yaml").write_text(yaml.safe_dump(_configuration(llm_url, scenarios, callbacks)))
+    for mode in MODES:
+        callbacks = ["tailmark_sdk.litellm.callback"] + ([] if mode == "off" else ["otel"])
+        (folder / f"{mode}.yaml").write_text(yaml.safe_dump(_configuration(llm_url, scenarios, callbacks)))
     variables = {
         "PATH": os.environ["PATH"],
         "PYTHONPATH": str(ROOT / "sdk" / "src"),
         **{f"LITELLM_LOCAL_{name}": "True" for name in _DOWNLOADS},
-        "LITELLM_OTEL_V2": str(mode == "v2").lower(),
         "OTEL_EXPORTER_OTLP_ENDPOINT": collector_url,
         "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         "OTEL_BSP_SCHEDULE_DELAY": "200",
-        "OTEL_SERVICE_NAME": f"litellm-{mode}",
     }
-    port = free_port()
-    url, log = f"http://127.0.0.1:{port}", folder / "litellm.log"
-    arguments = [command, "--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
+    ports = [str(free_port()) for _ in MODES]
+    urls = {mode: f"http://127.0.0.1:{port}" for mode, port in zip(MODES, ports, strict=True)}
+    log = folder / "litellm.log"
 
     def ready():
-        assert process.poll() is None, log.read_text()
+        assert launcher.poll() is None, log.read_text()
         try:
-            return httpx.get(f"{url}/health/liveliness", trust_env=False).is_success
+            return all(http.get(f"{url}/health/liveliness").is_success for url in urls.values())
         except httpx.TransportError:
             return False
 
     with log.open("wb") as output:
-        process = subprocess.Popen(arguments, cwd=folder, env=variables, stdout=output, stderr=output)
+        launcher = subprocess.Popen(
+            [python, Path(__file__).with_name("litellm_launcher.py"), *ports],
+            cwd=folder,
+            env=variables,
+            stdout=output,
+            stderr=output,
+            process_group=0,
+        )
     try:
-        eventually(ready, 240)
-        yield url
+        with httpx.Client(trust_env=False) as http:
+            eventually(ready, 240)
+        yield urls
     finally:
-        process.kill()
-        process.wait()
+        with suppress(ProcessLookupError):
+            os.killpg(launcher.pid, signal.SIGKILL)
+        launcher.wait()

@@ -4,11 +4,12 @@ import itertools
 import subprocess
 import sys
 from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import openai
 import pytest
 
-from tests.sdk.litellm_proxy import litellm_proxy
+from tests.sdk.litellm_proxy import MODES, litellm_proxies
 from tests.support.llm_server import MESSAGES, TRUTHS, LlmServer, is_streamed, shows_tokens
 from tests.support.processes import ROOT, Workplace, environment, eventually
 
@@ -115,30 +116,34 @@ def ask(client, scenario, **headers):
                 list(itertools.islice(answer, 3 if scenario == "client_abort" else None))
 
 
-@pytest.mark.parametrize("mode", ["off", "default", "v2"])
-def test_the_litellm_callback_counts_each_request_once(tailmark, tmp_path, mode):
-    with closing(LlmServer()) as llm, litellm_proxy(tmp_path, llm.url, TRUTHS, tailmark.url, mode) as url:
-        client = openai.OpenAI(base_url=url, api_key="sk-open", max_retries=0)
-        for scenario in THROUGH_A_PROXY:
-            ask(client, scenario)
-        ask(client.with_options(api_key="sk-custom"), "stream_ok", feature="custom auth")
-        ask(
-            client.with_options(api_key="sk-acme"), "stream_ok", feature="keyed", tenant="other", priority="0"
+@pytest.fixture(scope="module")
+def proxies(tailmark, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("litellm")
+    with closing(LlmServer()) as llm, litellm_proxies(folder, llm.url, TRUTHS, tailmark.url) as urls:
+        yield SimpleNamespace(urls=urls, llm=llm, log=folder / "litellm.log")
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_litellm_callback_counts_each_request_once(tailmark, proxies, mode):
+    client = openai.OpenAI(base_url=proxies.urls[mode], api_key="sk-open", max_retries=0)
+    for scenario in THROUGH_A_PROXY:
+        ask(client, scenario)
+    ask(client.with_options(api_key="sk-custom"), "stream_ok", feature="custom auth")
+    ask(client.with_options(api_key="sk-acme"), "stream_ok", feature="keyed", tenant="other", priority="0")
+    ask(client, "client_abort", **{"feature": "overdue", "deadline-ms": "10"})
+    for _ in range(2):
+        ask(client.with_options(api_key="sk-noisy"), "nonstream_ok", feature="quota")
+    list(
+        client.responses.create(
+            model="stream_ok",
+            input="hello",
+            stream=True,
+            extra_headers={"x-tailmark-feature": "responses"},
         )
-        ask(client, "client_abort", **{"feature": "overdue", "deadline-ms": "10"})
-        for _ in range(2):
-            ask(client.with_options(api_key="sk-noisy"), "nonstream_ok", feature="quota")
-        list(
-            client.responses.create(
-                model="stream_ok",
-                input="hello",
-                stream=True,
-                extra_headers={"x-tailmark-feature": "responses"},
-            )
-        )
-        ask(client, "nonstream_ok", feature="last")
-        service = f"service=litellm-{mode}"
-        eventually(lambda: "last" in groups(tailmark, "feature", service))
+    )
+    ask(client, "nonstream_ok", feature="last")
+    service = f"service=litellm-{mode}"
+    eventually(lambda: "last" in groups(tailmark, "feature", service))
 
     found = groups(tailmark, "feature", service)
     assert {name: group["outcomes"] for name, group in found.items()} == {
@@ -149,8 +154,8 @@ def test_the_litellm_callback_counts_each_request_once(tailmark, tmp_path, mode)
     }
     for name, outcome in THROUGH_A_PROXY.items():
         if outcome == "ok" and is_streamed(name) and shows_tokens(name):
-            assert found[name]["ttft_ms"]["p50"] >= llm.first_token_s * 1000, name
+            assert found[name]["ttft_ms"]["p50"] >= proxies.llm.first_token_s * 1000, name
     assert found["stream_router_fallback"]["output_tokens"] == found["responses"]["output_tokens"] == 20
     keyed = groups(tailmark, "feature", service, "tenant=acme", "team=search", "priority=P1", "layer=gateway")
     assert list(keyed) == ["keyed"]
-    assert "measurement is incomplete" not in (tmp_path / "litellm.log").read_text()
+    assert "measurement is incomplete" not in proxies.log.read_text()
