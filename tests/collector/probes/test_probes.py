@@ -193,7 +193,7 @@ def test_neither_a_hung_endpoint_nor_a_hung_store_delays_another_probe(llm, plat
     finally:
         released.set()
         llm.close()
-        schedule.stop()
+        schedule.stop(wait_s=60)
 
 
 @pytest.mark.parametrize(
