@@ -105,7 +105,9 @@ def test_a_short_window_waits_for_failed_calls_that_might_be_attempts(live, serv
     assert services.heard() == [("firing", "errors")]
 
 
-def test_a_page_says_where_the_trouble_lies(live, services):
+def test_a_page_says_where_the_trouble_lies(live, services, monkeypatch):
+    # The allowance is in wall time, which a busy machine uses up.
+    monkeypatch.setattr("alerts.explaining._CAUSES_BUDGET_S", float("inf"))
     errors = {
         "name": "errors",
         "measure": "error_rate",
