@@ -14,11 +14,11 @@ from benchmarks.rotel_peer import rotel
 from benchmarks.senders import send_all
 from sla.request import Measure
 from sla.selection import Selection
-from sla.time import system_clock
-from store.clickhouse import Store
-from store.engines import Embedded
-from store.settings import StoreSettings
 from store.stats import read_stats
+from tailmark.config import Config
+from tailmark.folder import DataFolder
+from tailmark.local import open_platform
+from tailmark.services import rollups
 from tests.support.otlp import total
 from tests.support.processes import Workplace, eventually
 
@@ -27,69 +27,85 @@ _STANDARD_P99 = (
     "quantileExact(0.99)(toFloat64OrNull(SpanAttributes['gen_ai.latency.time_to_first_token'])) "
     "FROM otel.otel_traces GROUP BY priority"
 )
+_OUR_P99 = "SELECT priority, quantileExact(0.99)(ttft_ms) FROM requests GROUP BY priority"
 _DISK = "SELECT sum(bytes_on_disk) AS bytes FROM system.parts WHERE active AND database = '{}'"
 
 
 def main(spans: int = 2_000_000) -> None:
     exports = Exports(512)
     bodies = [exports.next() for _ in range(spans // exports.spans)]
-    stored = len(bodies) * exports.spans
-    report("vLLM-shaped spans", f"{stored:,} of {len(bodies[0]) / exports.spans:.0f} bytes")
-    for senders in (8, 32):
-        with scratch() as theirs, rotel(theirs.folder) as (port, clickhouse):
-            started = time.monotonic()
-            send_all(port, bodies, senders)
-            eventually(lambda: int(clickhouse.query("SELECT count() FROM otel.otel_traces")) >= stored, 600)
-            their_rate = stored / (time.monotonic() - started)
-            clickhouse.query("OPTIMIZE TABLE otel.otel_traces FINAL")
-            their_query_s = median_seconds(lambda: clickhouse.query(_STANDARD_P99))
-            their_bytes = int(clickhouse.query(_DISK.format("otel")))
-        with scratch() as ours:
-            rate = _rate(ours, exports, bodies, senders)
-            query_s, our_bytes = _query_and_disk(ours.folder / "tailmark-data")
-        report(
-            f"Ingest, {senders} senders, spans/s",
-            f"{rate:,.0f}; Rotel {their_rate:,.0f}; {rate / their_rate:.2f} times",
-        )
     report(
-        "Exact P99 by priority, s",
-        f"{query_s:.3f}; otel_traces {their_query_s:.3f}; {their_query_s / query_s:.1f} times",
+        "vLLM-shaped spans", f"{len(bodies) * exports.spans:,} of {len(bodies[0]) / exports.spans:.0f} bytes"
     )
-    report("Disk, bytes a request", f"{our_bytes / stored:.1f}; otel_traces {their_bytes / stored:.1f}")
+    _beside_rotel(exports, bodies, 8)
+    rate = _beside_rotel(exports, bodies, 32, then_query=True)
     del bodies
     _wait_at_half("vLLM-shaped", exports, rate, 32)
-    for name, shape, senders in (
-        ("linked", Exports(512, linked=True), 32),
-        ("10 to an export", Exports(10), 200),
+    for name, shape, senders, share in (
+        ("linked", Exports(512, linked=True), 32, 8),
+        ("10 to an export", Exports(10), 200, 20),
     ):
         with scratch() as ours:
-            rate = _rate(ours, shape, [shape.next() for _ in range(spans // 8 // shape.spans)], senders)
+            rate = _rate(ours, shape, [shape.next() for _ in range(spans // share // shape.spans)], senders)
         report(f"Ingest, {name}, {senders} senders, spans/s", f"{rate:,.0f}")
         _wait_at_half(name, shape, rate, senders)
 
 
+def _beside_rotel(
+    exports: Exports, bodies: Sequence[bytes], senders: int, *, then_query: bool = False
+) -> float:
+    """Gives Tailmark's spans a second."""
+    stored = len(bodies) * exports.spans
+    with scratch() as theirs, rotel(theirs.folder) as (port, clickhouse):
+        started = time.monotonic()
+        send_all(port, bodies, senders)
+        eventually(lambda: int(clickhouse.query("SELECT count() FROM otel.otel_traces")) >= stored, 600)
+        their_rate = stored / (time.monotonic() - started)
+        if then_query:
+            clickhouse.query("OPTIMIZE TABLE otel.otel_traces FINAL")
+            their_query_s = median_seconds(lambda: clickhouse.query(_STANDARD_P99))
+            their_bytes = int(clickhouse.query(_DISK.format("otel")))
+    with scratch() as ours:
+        rate = _rate(ours, exports, bodies, senders)
+        ratio = f"{rate / their_rate:.2f} times"
+        report(f"Ingest, {senders} senders, spans/s", f"{rate:,.0f}; Rotel {their_rate:,.0f}; {ratio}")
+        if then_query:
+            query_s, stats_s, our_bytes = _query_and_disk(ours.folder / "tailmark-data")
+            ratio = f"{their_query_s / query_s:.1f} times"
+            report("Exact P99 by priority, s", f"{query_s:.3f}; otel_traces {their_query_s:.3f}; {ratio}")
+            report("The same with all the counts and totals of `stats`, s", f"{stats_s:.3f}")
+            report(
+                "Disk, bytes a request", f"{our_bytes / stored:.1f}; otel_traces {their_bytes / stored:.1f}"
+            )
+    return rate
+
+
 def _rate(place: Workplace, exports: Exports, bodies: Sequence[bytes], senders: int) -> float:
-    """Until `stats` has counted every request once."""
+    """Until a query answers, which it does only once every acknowledged span is stitched."""
     server = place.serve()
     started = time.monotonic()
     send_all(server.http_port, bodies, senders)
-    assert total(server.http, timeout=600)["requests"] == len(bodies) * exports.requests
+    total(server.http, params={"to": "2020-01-01"}, timeout=600)
     rate = len(bodies) * exports.spans / (time.monotonic() - started)
+    assert total(server.http, timeout=600)["requests"] == len(bodies) * exports.requests
     server.stop()
     return rate
 
 
-def _query_and_disk(data_dir: Path) -> tuple[float, int]:
-    with closing(Store(Embedded(data_dir, 0), StoreSettings(), system_clock)) as store:
+def _query_and_disk(data_dir: Path) -> tuple[float, float, int]:
+    with closing(open_platform(Config(), DataFolder(data_dir))) as platform:
+        store = platform.store
+        rollups.catch_up(platform)
         store.execute("OPTIMIZE TABLE spans FINAL")
-        query_s = median_seconds(
-            lambda: read_stats(store, Selection(), ["priority"], measures=[Measure.TTFT])
+        return (
+            median_seconds(lambda: store.rows(_OUR_P99)),
+            median_seconds(lambda: read_stats(store, Selection(), ["priority"], measures=[Measure.TTFT])),
+            store.rows(_DISK.format("tailmark"))[0]["bytes"],
         )
-        return query_s, store.rows(_DISK.format("tailmark"))[0]["bytes"]
 
 
 def _wait_at_half(
-    name: str, exports: Exports, peak_spans_per_s: float, senders: int, run_s: int = 10
+    name: str, exports: Exports, peak_spans_per_s: float, senders: int, run_s: int = 20
 ) -> None:
     exports_per_s = peak_spans_per_s / 2 / exports.spans
     bodies = [exports.next() for _ in range(round(exports_per_s * run_s))]

@@ -69,12 +69,14 @@ def _narrow_contract(number: int) -> str:
 
 
 def _fill(config: Path, data_dir: Path, requests: int) -> None:
-    """Spreads the requests over this month so far, and lets the merges finish."""
+    """Spreads the requests over this month so far, and lets the jobs and the merges finish."""
     with closing(open_platform(load_config(config), DataFolder(data_dir))) as platform:
         if not has_spans(platform.store):
             now = system_clock()
             fill(platform.store, Period(floor_time(now, timedelta(days=1)).replace(day=1), now), requests)
+        # As a server that had received them would leave the store.
         platform.service(Stitching).catch_up()
+        platform.service(Evaluation).run(system_clock())
         while platform.store.rows("SELECT 1 FROM system.merges"):
             time.sleep(1)
 
