@@ -33,7 +33,7 @@ def compose(store: Store, terms: Terms, evaluation: Evaluation) -> Statement:
     """A draft of all that follows from the requests and the terms."""
     verdict = evaluation.verdict
     days = _days(terms)
-    traffic = read_traffic(store, terms, verdict.period, days, verdict.coverage.unmonitored)
+    traffic = read_traffic(store, terms, evaluation, days)
     bounded = {
         each.name: PercentileQuestion(each.bounded, _percentiles(each), each)
         for each, result in zip(terms.objectives, verdict.objectives, strict=True)

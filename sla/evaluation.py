@@ -190,3 +190,5 @@ class Evaluation:
     verdict: Verdict
     series: dict[str, Series]
     series_before_exclusions: dict[str, Series]
+    # The start of each minute in which one of the contract's requests ended, in order.
+    busy_minutes_us: Integers

@@ -21,6 +21,8 @@ from sla.request import Layer
 from sla.terms import Terms
 from sla.time import Period
 
+_MINUTE_US = 60_000_000
+
 
 @dataclass(frozen=True)
 class _Facts:
@@ -71,6 +73,7 @@ def evaluate(terms: Terms, now: datetime, source: CountSource, *, observe: bool 
         verdict,
         series={each.result.name: each.after.series for each in judged},
         series_before_exclusions={each.result.name: each.before.series for each in judged},
+        busy_minutes_us=np.unique(facts.tally.at_us[facts.tally.requests > 0] // _MINUTE_US) * _MINUTE_US,
     )
 
 

@@ -1,7 +1,7 @@
 """The figures that describe a statement's month, straight from the requests. No verdict rests on them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sla.evaluation import Evaluation
 from sla.objective import Objective
 from sla.periods import subtract
 from sla.request import BAD_OUTCOMES, Measure, Outcome, urgency
@@ -103,15 +104,12 @@ def has_requests(store: Store, selection: Selection) -> bool:
     return bool(store.rows(f"SELECT 1 FROM {store.requests(selection, params)} LIMIT 1", params))
 
 
-def read_traffic(
-    store: Store, terms: Terms, period: Period, days: Sequence[Period], unmonitored: Sequence[Period]
-) -> Traffic:
+def read_traffic(store: Store, terms: Terms, evaluation: Evaluation, days: Sequence[Period]) -> Traffic:
     """One scan. Gives no percentiles, which `read_daily_percentiles` does."""
-    params = Params()
+    params, period = Params(), evaluation.verdict.period
     counts = ", ".join(f"countIf({condition}) AS n_{name}" for name, condition in _COUNTS.items())
     rows = store.rows(
-        f"SELECT {_start_sql(days, params)} AS start_us, priority, outcome, count() AS requests, {counts}, "
-        f"groupUniqArray(toUInt32(toStartOfMinute(ended_at))) AS minutes_s "
+        f"SELECT {_start_sql(days, params)} AS start_us, priority, outcome, count() AS requests, {counts} "
         f"FROM {store.requests(terms.selection.during(period), params)} GROUP BY start_us, priority, outcome",
         params,
     )
@@ -131,7 +129,7 @@ def read_traffic(
         )
         for name, group in groups.items()
     ]
-    silences = _silences({start_s for row in rows for start_s in row["minutes_s"]}, period, unmonitored)
+    silences = _silences(evaluation)
     return Traffic(total=_summed(rows), daily=_by_day(rows, days), priorities=priorities, silences=silences)
 
 
@@ -238,8 +236,9 @@ def _start_sql(periods: Sequence[Period], params: Params) -> str:
     return f"roundDown({ENDED_US}, {starts})"
 
 
-def _silences(minutes_s: Set[int], period: Period, unmonitored: Sequence[Period]) -> list[Period]:
-    starts = sorted(from_epoch_us(start_s * 1_000_000) for start_s in minutes_s)
+def _silences(evaluation: Evaluation) -> list[Period]:
+    period, unmonitored = evaluation.verdict.period, evaluation.verdict.coverage.unmonitored
+    starts = list(map(from_epoch_us, evaluation.busy_minutes_us.tolist()))
     quiet = map(
         Period, [period.start, *(start + timedelta(minutes=1) for start in starts)], [*starts, period.end]
     )
