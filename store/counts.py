@@ -1,6 +1,6 @@
 """Counts for the evaluator and for alerts, straight from the requests."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from itertools import chain
 
@@ -105,9 +105,7 @@ def objective_counts(
         return []
     scan = Scan(step, period.start)
     params = scan.params
-    # Grouping by what tells contracts apart lets tenants with the same terms share their conditions.
-    fields = sorted({name for terms, _ in wanted for name in terms.match if name != "layer"})
-    keys = {name: scan.group_by(f"toString({label_sql(name)})") for name in fields}
+    owners = _Owners(scan, [terms.match for terms, _ in wanted])
     columns = []
     for terms, objective in wanted:
         layers = {name: values for name, values in terms.match.items() if name == "layer"}
@@ -120,9 +118,9 @@ def objective_counts(
     everything = Selection().during(period).where({"layer": tuple(Layer)})
     cells = scan.run(store, everything.where(_widest([terms.match for terms, _ in wanted])))
     grid, at_us = Grid.over(period, step, period.start), integers(cells, "at_us")
-    found, owned = [], _Owners(cells, keys)
+    found = []
     for (terms, objective), names in zip(wanted, columns, strict=True):
-        own = owned.rows(terms.match)
+        own = owners.rows(cells, terms.match)
         maintenance = (each.periods or () for each in terms.exclusions_of(objective) if each.is_maintenance)
         own = own[~during(at_us[own], chain.from_iterable(maintenance))]
         found.append(Counts(*(grid.add_up(at_us[own], integers(cells, name)[own]) for name in names)))
@@ -137,20 +135,26 @@ def tenants_seen(store: Store, selection: Selection, limit: int) -> list[str]:
 
 
 class _Owners:
-    """Finds the cells that a contract's match selects, once for all its objectives."""
+    """Groups a scan by what tells contracts apart, so that those with like terms share their conditions."""
 
-    def __init__(self, cells: pa.Table, keys: Mapping[str, str]) -> None:
-        self._count = len(cells)
-        self._labels = {name: pc.dictionary_encode(cells[key].combine_chunks()) for name, key in keys.items()}
+    def __init__(self, scan: Scan, matches: Sequence[Match]) -> None:
+        self._places: dict[str, dict[str, int]] = {}
+        self._keys: dict[str, str] = {}
         self._found: dict[str, Integers] = {}
+        for name in sorted({name for match in matches for name in match} - {"layer"}):
+            named = sorted({value for match in matches for value in match.get(name, ())})
+            self._places[name] = {value: place for place, value in enumerate(named)}
+            # Grouping by a label's place is twice as fast as by its text, and puts all others in one cell.
+            lookup = f"{scan.params.texts(named)}, {scan.params.integers(range(len(named)))}, -1"
+            self._keys[name] = scan.group_by(f"CAST(transform({label_sql(name)}, {lookup}) AS Int32)")
 
-    def rows(self, match: Match) -> Integers:
+    def rows(self, cells: pa.Table, match: Match) -> Integers:
+        """The cells that a contract's match selects, found once for all its objectives."""
         if repr(match) not in self._found:
-            selected = np.ones(self._count, np.bool_)
-            for name in match.keys() & self._labels.keys():
-                labels = self._labels[name]
-                allowed = np.isin(labels.dictionary.to_pylist(), match[name])
-                selected &= allowed[labels.indices.to_numpy()]
+            selected = np.ones(len(cells), np.bool_)
+            for name in match.keys() & self._keys.keys():
+                places = [self._places[name][value] for value in match[name]]
+                selected &= np.isin(cells[self._keys[name]].to_numpy(), places, kind="sort")
             self._found[repr(match)] = np.flatnonzero(selected)
         return self._found[repr(match)]
 
