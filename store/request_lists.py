@@ -22,6 +22,7 @@ _RANKS: dict[str, str] = {
 }
 _LABELS = (*DIMENSIONS, "service", "layer", "cache", "fallback_tier")
 _NUMBERS = ("status", "input_tokens", "output_tokens", "cached_tokens", "cost", "preemptions", *FLAGS)
+_READING = ("dialect", "ttft_source")
 _DURATIONS = ("queue_wait", "ttft", "e2e", "deadline")
 _MAX_CANDIDATES = 2000
 
@@ -66,6 +67,10 @@ class Request(BaseModel):
     hedged: bool | None
     cold_start: bool | None
     streamed: bool | None
+    # How its span was read: in which dialect, where the TTFT came from, and what was amiss.
+    dialect: str | None
+    ttft_source: str | None
+    notes: list[str]
     timeline: list[Hop]
     # A request with no retries is its own only attempt.
     attempts: list[Attempt]
@@ -103,11 +108,13 @@ def _listed_sql(listing: Listing, params: Params) -> str:
 
 def _candidates(store: Store, listing: Listing, limit: int) -> list[dict[str, Any]]:
     params = Params()
+    # In the table's own order, reading stops once there are enough.
+    by_minute = "toStartOfMinute(ended_at) DESC, " if listing.order == "latest" else ""
     return store.rows(
         f"SELECT {_RANKS[listing.order]} AS rank, toUnixTimestamp(toStartOfMinute(ended_at)) AS minute "
         f"FROM spans WHERE {range_sql(listing.selection, params)} "
         f"AND {labels_sql(listing.selection, params)} AND counted AND {_listed_sql(listing, params)} "
-        f"ORDER BY rank DESC LIMIT {params.integer(limit)}",
+        f"ORDER BY {by_minute}rank DESC LIMIT {params.integer(limit)}",
         params,
     )
 
@@ -122,7 +129,7 @@ def _read(
         among = f"toStartOfMinute(ended_at) IN CAST({minutes}, 'Array(DateTime)')"
     columns = [
         *("lower(hex(trace_id)) AS trace", "lower(hex(span_id)) AS span", "ended_at", "outcome", "attempts"),
-        *(*_LABELS, *_NUMBERS, *(f"{name}_us" for name in _DURATIONS)),
+        *(*_LABELS, *_READING, "notes", *_NUMBERS, *(f"{name}_us" for name in _DURATIONS)),
         f"{MEASURES[Measure.TPS]} AS tps",
         f"{HOP_NAMES} AS hop_names",
         f"{HOP_LENGTHS} AS hop_lengths",
@@ -149,7 +156,8 @@ def _request(row: dict[str, Any]) -> Request:
         labels={name: row[name] or None for name in _LABELS},
         timeline=_timeline(row),
         attempts=[_attempt(each) for each in row["attempts"] or [row | {"offset_us": 0}]],
-        **{name: row[name] for name in ("ended_at", "outcome", "tps", *_NUMBERS)},
+        **{name: row[name] for name in ("ended_at", "outcome", "tps", "notes", *_NUMBERS)},
+        **{name: row[name] or None for name in _READING},
         **{f"{name}_ms": _ms(row[f"{name}_us"]) for name in _DURATIONS},
     )
 

@@ -65,7 +65,7 @@ def requests_csv(
     rows = [
         each.model_dump(mode="json", exclude={"labels", "timeline"})
         | each.labels
-        | {"attempts": len(each.attempts)}
+        | {"attempts": len(each.attempts), "notes": " ".join(each.notes)}
         for each in _linked(platform, replace(listing, limit=limit))
     ]
     table = pa.Table.from_pylist(rows) if rows else pa.table({"trace_id": pa.array([], pa.string())})

@@ -83,6 +83,14 @@ def test_ignored_attributes_are_counted_and_explained(api, send):
     assert "unit" in unit["fix"]
 
 
+def test_a_single_request_says_how_its_span_was_read(api, send):
+    send(export(span({"tailmark.ttft_ms": 1_124_000}), span({"tailmark.ttft_ms": 1})))
+    listed = api.get("/api/v1/requests").json()["requests"]
+    read = {each["ttft_ms"]: (each["dialect"], each["ttft_source"], each["notes"]) for each in listed}
+    assert read == {None: ("tailmark", None, ["ttft_beyond_span"]), 1: ("tailmark", "tailmark.ttft_ms", [])}
+    assert "ttft_beyond_span" in api.get("/api/v1/requests.csv").text
+
+
 def test_real_emitters_get_the_setting_that_mends_them(api, send):
     send(capture("litellm"), capture("openllmetry"))
     answer = diagnosis(api)
