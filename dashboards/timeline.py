@@ -24,6 +24,7 @@ class Quantity:
     read: Callable[[Json], float | None]
     describe: Callable[[Json], str]
     is_share: bool = False
+    is_count: bool = False
     # The list on the Requests page that explains it.
     listing: str = "latest"
     # Gives it SLA lines.
@@ -120,6 +121,9 @@ def draw(
     figure.update_layout(barmode="stack", showlegend=legend)
     if quantity.is_share:
         figure.update_yaxes(tickformat="~%", minallowed=0)
+    if quantity.is_count and all(value < 5 for trace in figure.data for value in trace.y if value):
+        # There is no half a request.
+        figure.update_yaxes(dtick=1)
     if quantity.measure:
         plots.add_sla_lines(figure, view, quantity.measure)
         plots.use_log_scale(figure)

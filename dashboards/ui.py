@@ -107,10 +107,11 @@ def table(rows: Sequence[Mapping[str, Cell]], *, text_columns: int = 1) -> None:
     st.html(f'<div class="tm-table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>')
 
 
-def alert(badge: Badge, name: str, details: str, text: str) -> None:
+def alert(badge: Badge, name: str, details: str, *lines: str) -> None:
+    below = "".join(f"<div>{escape(line)}</div>" for line in lines)
     st.html(
         f'<div class="tm-alert">{_html(badge)} <b>{escape(name)}</b> '
-        f'<span class="tm-note">{escape(details)}</span><div>{escape(text)}</div></div>'
+        f'<span class="tm-note">{escape(details)}</span>{below}</div>'
     )
 
 

@@ -19,6 +19,12 @@ MEASURE_SOURCES = {
     ),
     "e2e": ("succeeded with a duration", "a start and an end time"),
 }
+_FLAG_WORDS = {
+    ("cold_start", "true"): "cold",
+    ("cold_start", "false"): "warm",
+    ("hedged", "true"): "hedged",
+    ("hedged", "false"): "not hedged",
+}
 _SPANS = {"week": 604_800, "day": 86_400, "hour": 3600, "minute": 60, "second": 1}
 
 
@@ -87,11 +93,10 @@ def percentile(figures: Json, measure: str, level: str, exact: bool) -> str:
 
 
 def group(entry: Json) -> str:
-    return (
-        palette.OTHER
-        if entry["other"]
-        else " / ".join(value or palette.NOT_SET for value in entry["key"].values())
-    )
+    if entry["other"]:
+        return palette.OTHER
+    named = (_FLAG_WORDS.get(pair, pair[1]) for pair in entry["key"].items())
+    return " / ".join(value or palette.NOT_SET for value in named)
 
 
 def field(name: str) -> str:

@@ -57,13 +57,9 @@ def show_trouble(view: View, states: Json, limit: int = _MAX_CARDS) -> None:
         since = f"since {words.moment(alert['since'], view.zone)}"
         muted = f"muted: {alert['muted_by']}" if alert["muted_by"] else ""
         details = " · ".join(filter(None, (alert["severity"], words.labels(alert["labels"]), since, muted)))
-        with st.container(border=True, horizontal=True, vertical_alignment="center"):
-            ui.alert(
-                _STATES[alert["state"]],
-                alert["rule"],
-                details,
-                " ".join([alert["summary"], *alert["causes"][:1]]),
-            )
+        text = ". Where: ".join([alert["summary"], *alert["causes"][:1]])
+        with st.container(key=f"card-{index}", border=True, horizontal=True, vertical_alignment="center"):
+            ui.alert(_STATES[alert["state"]], alert["rule"], details, f"{text}.")
             _way_to_cause(alert, f"_alert-{index}")
     if len(troubled) > limit:
         ui.note(f"The first {limit} of {len(troubled)}. The Alerts page lists them all.")

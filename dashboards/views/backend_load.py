@@ -20,7 +20,7 @@ def render() -> None:
 
 def _engines(view: View, engines: list[Json]) -> None:
     if not engines:
-        ui.note(
+        ui.notice(
             "A span arrives only when its request ends, so live load needs planning.engines in the "
             "configuration, and a token that is not bound to a tenant or team."
         )
@@ -60,7 +60,9 @@ def _engine_row(engine: Json) -> dict[str, ui.Cell]:
 
 def _quotas(view: View, uses: list[Json]) -> None:
     if not uses:
-        ui.note("To set traffic against limits of requests or tokens a minute, list them in planning.quotas.")
+        ui.notice(
+            "To compare traffic with limits of requests or tokens a minute, list them in planning.quotas."
+        )
         return
     ui.table(
         [
@@ -76,7 +78,7 @@ def _quotas(view: View, uses: list[Json]) -> None:
             for use in uses
         ]
     )
-    columns = st.columns(2)
+    columns = st.columns(min(len(uses), 2))
     for index, use in enumerate(each for each in uses if each["peaks"]):
         with columns[index % 2]:
             plots.show(_quota_figure(view, use), f"quota-{index}")
@@ -92,4 +94,6 @@ def _quota_figure(view: View, use: Json) -> go.Figure:
         offset=0,
         marker={"color": palette.BLUE, "line": {"width": 0}},
     )
-    return figure.add_hline(use["per_minute"], line={"dash": "dash", "color": palette.RED})
+    return figure.add_hline(
+        use["per_minute"], line={"dash": "dash", "color": palette.RED}, name="Limit", showlegend=True
+    )

@@ -1,6 +1,7 @@
 """Each contract month by month: verdicts, burn-down, exclusions and the statement."""
 
 from dataclasses import replace
+from decimal import Decimal
 from urllib.parse import quote
 
 import streamlit as st
@@ -59,8 +60,8 @@ def _download(view: View, label: str, name: str, month: str, revision: int | Non
 
 
 def _credit(credit: Json) -> str:
-    amount = f" ({credit['amount']} {credit['currency'] or ''}".rstrip() + ")" if credit["amount"] else ""
-    return f"{credit['percent']}%{amount}"
+    amount = f"{Decimal(credit['amount']):,} {credit['currency'] or ''}".rstrip() if credit["amount"] else ""
+    return f"{credit['percent']}%" + (f" ({amount})" if amount else "")
 
 
 def _months(standings: list[Json]) -> None:

@@ -143,7 +143,7 @@ def _hop_row(hop: Json, about: str) -> dict[str, ui.Cell]:
         "Allotted": words.milliseconds(hop["allotted_ms"]),
         "P95 of allotted": words.UNKNOWN
         if used is None
-        else ui.Badge(f"{used:.0%}", "bad" if hop["over"] else "good"),
+        else ui.Badge(f"{used:,.0%}", "bad" if hop["over"] else "good"),
     }
 
 
@@ -168,6 +168,7 @@ def _cold_starts(view: View, chart: Json) -> None:
         "Requests",
         lambda figures: figures["requests"],
         lambda figures: words.requests(figures["requests"]),
+        is_count=True,
         listing="ttft",
     )
     cold = [group for group in chart["groups"] if group["key"].get("cold_start") == "true"]
@@ -178,7 +179,7 @@ def _cold_starts(view: View, chart: Json) -> None:
         ui.notice("No request met a cold start in this range.", "good")
     sections.group_table(
         chart,
-        "Cold start",
+        "Start",
         lambda group: {
             "Share": words.share(group["share"]),
             **sections.percentile_cells(group["figures"], "ttft", chart["exact"], ("p50", "p99"), "TTFT"),

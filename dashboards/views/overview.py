@@ -51,7 +51,7 @@ def _headlines(view: View, comparison: Json) -> None:
             "Error rate",
             words.share(now["error_rate"]),
             _change(changes["error_rate"], rise_is_bad=True),
-            f"{words.share(before['error_rate'])} before · {words.count(now['errors'])} failed",
+            f"{words.count(now['errors'])} failed · {words.share(before['error_rate'])} before",
         ),
     ]
     for measure in ("ttft", "e2e"):
@@ -63,7 +63,7 @@ def _headlines(view: View, comparison: Json) -> None:
                 f"P99 {words.MEASURES[measure].lower()}",
                 shown,
                 _change(changes[f"{measure}_p99"], rise_is_bad=True),
-                f"{earlier} before · of {words.count(now['measures'][measure]['count'])}",
+                f"Of {words.count(now['measures'][measure]['count'])} · {earlier} before",
             )
         )
     ui.tiles(tiles)

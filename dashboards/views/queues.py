@@ -21,6 +21,7 @@ _PREEMPTIONS = timeline.Quantity(
     "Preemptions",
     lambda figures: figures["preemptions"],
     lambda figures: f"{words.count(figures['preemptions'])} in {words.requests(figures['requests'])}",
+    is_count=True,
     listing="e2e",
 )
 
@@ -93,8 +94,6 @@ def _fate(name: str, figures: Json) -> float | None:
 
 
 def _deadlines(view: View) -> None:
-    by = sections.choice("Table by", _GROUPINGS, "group")
-    asked = view.ask("/charts/figures", by=by, groups=20)
     chart = view.get("/charts/figures", over_time=True)
     if not sections.has_requests(view, chart):
         return
@@ -116,9 +115,13 @@ def _deadlines(view: View) -> None:
         for name, (label, colour, listing) in _FATES.items()
     ]
     timeline.draw(view, chart, lines, "fates", stacked=True)
-    sections.group_table(asked.result(), _GROUPINGS[by], _deadline_cells)
+    by = sections.choice("Split by", _GROUPINGS, "group")
+    sections.group_table(view.get("/charts/figures", by=by, groups=20), _GROUPINGS[by], _deadline_cells)
     if chart["total"]["figures"]["deadlines"]["costed"]:
-        ui.note("The cost of all requests with a deadline, late ones included, over those that were on time.")
+        ui.note(
+            "The cost of all requests with a deadline, late ones included, over those that were on time, "
+            "in the unit of tailmark.cost."
+        )
     else:
         ui.note("Set tailmark.cost on the spans to see the cost of each on-time completion.")
 

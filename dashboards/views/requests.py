@@ -111,18 +111,15 @@ def _detail(view: View, request: Json) -> None:
                 st.link_button("Open the trace", request["trace_url"], icon=":material/open_in_new:")
         if request["e2e_ms"] is not None or request["timeline"]:
             _timeline(request)
-        left, right = st.columns([3, 2], gap="medium")
-        with left:
-            ui.table(
-                [_attempt_row(number, each) for number, each in enumerate(request["attempts"], 1)],
-                text_columns=4,
+        attempts = [_attempt_row(number, each) for number, each in enumerate(request["attempts"], 1)]
+        ui.table(attempts, text_columns=4)
+        ui.facts(_facts(request))
+        if request["notes"]:
+            ui.notice(
+                f"Noted on reading it: {', '.join(request['notes'])}. The Sources page says why.", "warn"
             )
-            if not request["trace_url"]:
-                ui.note(
-                    "Set dashboard.trace_url in the configuration to link each trace to your tracing tool."
-                )
-        with right:
-            ui.facts(_facts(request))
+        if not request["trace_url"]:
+            ui.note("Set dashboard.trace_url in the configuration to link each trace to your tracing tool.")
 
 
 def _timeline(request: Json) -> None:
@@ -174,5 +171,7 @@ def _facts(request: Json) -> dict[str, str]:
         "Cost": words.number(request["cost"]),
         **{words.field(name): value for name, value in request["labels"].items() if value},
         **{words.field(name): "yes" for name in ("hedged", "cold_start") if request[name]},
+        "Read as": request["dialect"] or words.UNKNOWN,
+        "TTFT from": request["ttft_source"] or words.UNKNOWN,
     }
     return {name: value for name, value in facts.items() if value != words.UNKNOWN}

@@ -69,4 +69,4 @@ def _findings(findings: list[Json]) -> None:
     for finding in findings:
         with st.container(border=True):
             badge = ui.Badge(finding["level"], _LEVELS[finding["level"]])
-            ui.alert(badge, finding["about"], "", f"{finding['message']} Fix: {finding['fix']}")
+            ui.alert(badge, finding["about"], "", finding["message"], f"Fix: {finding['fix']}")

@@ -147,14 +147,15 @@ def _limits(view: View) -> None:
     if not sections.has_requests(view, chart):
         return
     answered = chart["total"]["figures"]["status_429"]
-    ui.heading("Requests answered with 429", f"{words.requests(answered)}, by model. {timeline.basis(chart)}")
+    basis = f"{words.requests(answered)}, by model. {timeline.basis(chart)}"
+    ui.heading("Requests answered with 429", basis if answered else "")
     if answered:
         share = timeline.share(
             "Share of requests (%)", lambda figures: figures["status_429_share"], "refused"
         )
         timeline.draw(view, chart, timeline.by_group(chart, share), "429")
     else:
-        ui.notice("No request in this range has http.response.status_code 429.")
+        ui.notice("None in this range. The status is read from http.response.status_code.")
     ui.heading("Attempts by model and provider", "Every call, so the failures that a retry hid are here too.")
     sections.group_table(
         asked.result(),
