@@ -23,7 +23,7 @@ class Switchboard:
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as browser:
+    with chromium(ignore_https_errors=True) as browser:
         yield browser
 
 

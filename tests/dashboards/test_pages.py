@@ -45,6 +45,11 @@ EXPECTED = {
     "Compliance": "Month by month",
     "Sources": "Findings",
 }
+# Keeps the page's ten-second timer for the test to fire.
+HELD_REFRESH = """
+const every = window.setInterval;
+window.setInterval = (tick, ms) => every(ms === 10000 ? (window.refresh = tick, () => {}) : tick, ms);
+"""
 
 
 def visit_all(visitor):
@@ -80,6 +85,7 @@ def test_every_page_is_drawn_and_keeps_the_view_and_contacts_nobody_else(visitor
 
 
 def test_an_empty_store_shows_how_to_send_the_first_span(visitor):
+    visitor.url = visitor.url.replace("127.0.0.1", "localhost")
     visitor.open()
     texts = visit_all(visitor)
     for name in (
@@ -90,7 +96,7 @@ def test_an_empty_store_shows_how_to_send_the_first_span(visitor):
         "Requests",
         "Sources",
     ):
-        assert "OTEL_EXPORTER_OTLP_ENDPOINT=http://127.0.0.1:" in texts[name], name
+        assert "OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:" in texts[name], name
 
 
 def test_an_approximate_percentile_says_so_and_a_priority_keeps_its_colour(visitor, platform, configure):
@@ -212,8 +218,10 @@ def test_compliance_has_the_figures_of_the_statement_and_gives_its_pdf(visitor, 
 
 
 def test_a_live_page_shows_the_first_span_without_being_touched(visitor, store):
+    visitor.page.add_init_script(HELD_REFRESH)
     visitor.open("latency?refresh=10s")
     assert "No requests yet" in visitor.text()
     put(store, [request(AT)])
+    visitor.page.evaluate("window.refresh()")
     visitor.main.locator(".tm-table").wait_for()
     assert visitor.table()[0]["Requests"] == "1"

@@ -58,7 +58,7 @@ def test_over_tls_each_token_sees_its_own_figures_of_stats_and_the_pages_die_wit
     }
     assert len(expected) > 1
 
-    with closing(Visitor(browser, url, ignore_https_errors=True)) as visitor:
+    with closing(Visitor(browser, url)) as visitor:
         visitor.open(f"latency?{OCTOBER}&by=Tenant")
         sign_in(visitor, "not-a-token")
         assert "That token is not known" in visitor.text()
@@ -66,7 +66,7 @@ def test_over_tls_each_token_sees_its_own_figures_of_stats_and_the_pages_die_wit
         assert visitor.table()[:-1] == list(expected.values())
         assert "token" not in visitor.page.url
 
-    with closing(Visitor(browser, url, ignore_https_errors=True)) as visitor:
+    with closing(Visitor(browser, url)) as visitor:
         visitor.open(f"latency?{OCTOBER}&by=Tenant")
         sign_in(visitor, "token-for-acme-only")
         assert visitor.table() == [expected["acme"]]

@@ -27,11 +27,12 @@ _DRAWN = f"""before => {{
 
 
 @contextmanager
-def chromium():
+def chromium(**options):
+    """One profile, whose tabs share what it has downloaded and compiled."""
     path = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=_FLAGS)
-        yield browser
+        yield browser.new_context(viewport=LAPTOP, **options)
         browser.close()
 
 
@@ -48,15 +49,15 @@ def wait_until_served(url, **options):
 class Visitor:
     """One browser tab, whose actions return once the page has been drawn."""
 
-    def __init__(self, browser, url, **options):
+    def __init__(self, browser, url):
         self.url = url
-        self.page = browser.new_context(viewport=LAPTOP, **options).new_page()
+        self.page = browser.new_page()
         self.page.set_default_timeout(90_000)
         self.main = self.page.get_by_test_id("stMain")
         self.sidebar = self.page.get_by_test_id("stSidebar")
 
     def close(self):
-        self.page.context.close()
+        self.page.close()
 
     @contextmanager
     def redrawing(self):
