@@ -14,6 +14,12 @@ _FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
 ]
+# With no graphics card, the pulse of a placeholder takes the processor from the server that it waits for.
+_STILL = """{
+    const sheet = new CSSStyleSheet();
+    sheet.replaceSync('*, ::before, ::after { animation: none !important; }');
+    document.adoptedStyleSheets.push(sheet);
+}"""
 _MARK = "() => [...document.querySelectorAll('.tm-drawn')].map(mark => mark.dataset.at).join()"
 # The script has ended anew, nothing is a leftover or a placeholder, and each chart has been plotted.
 _DRAWN = f"""before => {{
@@ -31,8 +37,12 @@ def chromium(**options):
     """One profile, whose tabs share what it has downloaded and compiled."""
     path = program("chromium", "chromium-browser", "google-chrome")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=_FLAGS)
-        yield browser.new_context(viewport=LAPTOP, **options)
+        # An incognito profile would compile Streamlit and Plotly anew for each visit.
+        browser = playwright.chromium.launch_persistent_context(
+            "", executable_path=path, args=_FLAGS, viewport=LAPTOP, **options
+        )
+        browser.add_init_script(_STILL)
+        yield browser
         browser.close()
 
 
