@@ -68,7 +68,7 @@ CREATE TABLE IF NOT EXISTS spans (
 ENGINE = ReplacingMergeTree(version)
 PARTITION BY toYYYYMM(ended_at)
 ORDER BY (toStartOfMinute(ended_at), trace_id, span_id, source)
-SETTINGS $durable, auto_statistics_types = '', merge_selector_base = 12;
+SETTINGS $durable, auto_statistics_types = '', merge_selector_base = 30, merge_max_block_size = 32768;
 
 -- Spans as they were observed, wherever the row in spans may give way to another: each one that stitching
 -- supersedes is copied here first, and each imported one is written here too.
@@ -123,7 +123,7 @@ CREATE TABLE IF NOT EXISTS originals (
 ENGINE = ReplacingMergeTree(version)
 PARTITION BY toYYYYMM(ended_at)
 ORDER BY (toStartOfMinute(ended_at), trace_id, span_id, source, import_id)
-SETTINGS $durable, auto_statistics_types = '', merge_selector_base = 12;
+SETTINGS $durable, auto_statistics_types = '', merge_selector_base = 30, merge_max_block_size = 32768;
 
 -- The ids of all other spans, through which calls find their parents.
 -- shard by: cityHash64(trace_id)
@@ -143,7 +143,7 @@ ENGINE = ReplacingMergeTree(written_at)
 PARTITION BY toYYYYMM(ended_at)
 ORDER BY (toStartOfMinute(ended_at), trace_id, span_id, source)
 TTL toDateTime(written_at) + INTERVAL 45 DAY
-SETTINGS $durable, auto_statistics_types = '', merge_selector_base = 12;
+SETTINGS $durable, auto_statistics_types = '', merge_selector_base = 30, merge_max_block_size = 32768;
 
 -- When somebody was listening: each unbroken run of a collector, and the time that each import spans.
 -- shard by: cityHash64(witness)
