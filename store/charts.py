@@ -39,7 +39,7 @@ from store.rollups import GRAINS, find_cover, holds_more_than
 from store.sql import Params
 from store.stats import NEAREST_RANK_NUDGE
 
-MAX_POINTS = 180
+MAX_POINTS = 100
 _MIN_POINTS = 12
 _MAX_BANDS = 36
 _STEPS = [
