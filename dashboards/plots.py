@@ -40,7 +40,8 @@ def local_times(view: View, instants: Iterable[str]) -> list[str]:
 def plain_figure(x_title: str, y_title: str, height: int = HEIGHT) -> go.Figure:
     layout = {
         "height": height,
-        "margin": {"l": 0, "r": 8, "t": 8, "b": 0},
+        # Room for the usual labels and one row of legend. Plotly draws a chart again for each that lacks it.
+        "margin": {"l": 72, "r": 8, "t": 36, "b": 64},
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
         "xaxis": {"title": {"text": x_title, "font": {"size": 12}, "standoff": 6}},
         "yaxis": {"title": {"text": y_title, "font": {"size": 12}, "standoff": 14}, "rangemode": "tozero"},

@@ -119,6 +119,8 @@ def draw(
         plots.add(figure, trace | ({"offset": 0, "width": widths_ms} if stacked else {}))
         drawn.append(line)
     figure.update_layout(barmode="stack", showlegend=legend)
+    if not legend:
+        figure.update_layout(margin_t=8)
     if quantity.is_share:
         figure.update_yaxes(tickformat="~%", minallowed=0)
     if quantity.is_count and all(value < 5 for trace in figure.data for value in trace.y if value):

@@ -24,7 +24,7 @@ contracts:
 EXPECTED = {
     "Overview": "breached",
     "Latency": "Exact percentiles",
-    "Latency: Heatmap": "Each column covers 1 hour",
+    "Latency: Heatmap": "Each column covers 2 hours",
     "Latency: Latency budget": "generation",
     "Latency: Cold starts and prompt size": "4k–16k",
     "Priority and queues": "Set tailmark.preemptions",
