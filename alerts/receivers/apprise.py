@@ -11,7 +11,7 @@ from alerts.receivers.settings import Apprise
 from store.alert_records import Ending, Message, Severity
 
 # Apprise's warnings quote parts of URLs and answers.
-logging.getLogger("apprise").propagate = False
+logging.getLogger("apprise").disabled = True
 
 _MAX_TITLE_CHARS = 200
 # Services differ in what they take for markup or a mention, so each such character becomes a look-alike.
