@@ -4,7 +4,6 @@ python -m benchmarks.dashboards [--requests 30000000] [--data-dir DIR]
 """
 
 import argparse
-import multiprocessing
 import time
 from collections import defaultdict
 from contextlib import closing
@@ -13,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.dashboard_traffic import fill
-from benchmarks.harness import report, scratch, seconds
+from benchmarks.harness import apart, report, scratch, seconds
 from sla.time import Period, system_clock
 from store.spans import has_spans
 from tailmark.config import Config
@@ -74,13 +73,7 @@ def main() -> None:
     arguments = parser.parse_args()
     with scratch() as place:
         folder = (arguments.data_dir or place.folder / "data").resolve()
-        # The embedded engine belongs to one process, so another fills it before the server starts.
-        filler = multiprocessing.get_context("spawn").Process(
-            target=prepare, args=(folder, arguments.requests)
-        )
-        filler.start()
-        filler.join()
-        assert filler.exitcode == 0
+        apart(prepare, folder, arguments.requests)
         place.configure(CONFIGURATION)
         server = place.serve("--data-dir", folder, dashboard=True)
 

@@ -1,13 +1,18 @@
 """What the benchmarks share."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 from tests.support.processes import Workplace
+
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -17,6 +22,12 @@ def scratch() -> Iterator[Workplace]:
         closing(Workplace(Path(folder))) as place,
     ):
         yield place
+
+
+def apart(work: Callable[..., Result], *arguments: object) -> Result:
+    """In a new process, as the embedded engine keeps its folder and moves the temporary files there."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
 
 
 def seconds(work: Callable[[], object]) -> float:

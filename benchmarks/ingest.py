@@ -9,7 +9,7 @@ import numpy as np
 import typer
 
 from benchmarks.exports import Exports
-from benchmarks.harness import median_seconds, report, scratch
+from benchmarks.harness import apart, median_seconds, report, scratch
 from benchmarks.rotel_peer import rotel
 from benchmarks.senders import send_all
 from sla.request import Measure
@@ -70,7 +70,7 @@ def _beside_rotel(
         ratio = f"{rate / their_rate:.2f} times"
         report(f"Ingest, {senders} senders, spans/s", f"{rate:,.0f}; Rotel {their_rate:,.0f}; {ratio}")
         if then_query:
-            query_s, stats_s, our_bytes = _query_and_disk(ours.folder / "tailmark-data")
+            query_s, stats_s, our_bytes = apart(_query_and_disk, ours.folder / "tailmark-data")
             ratio = f"{their_query_s / query_s:.1f} times"
             report("Exact P99 by priority, s", f"{query_s:.3f}; otel_traces {their_query_s:.3f}; {ratio}")
             report("The same with all the counts and totals of `stats`, s", f"{stats_s:.3f}")

@@ -1,6 +1,5 @@
 """A statement over many requests, and 100 contracts' alerts on the same store while spans arrive."""
 
-import multiprocessing
 import threading
 import time
 from contextlib import closing, suppress
@@ -12,7 +11,7 @@ import typer
 
 from benchmarks.dashboard_traffic import fill
 from benchmarks.exports import Exports
-from benchmarks.harness import peak_memory_mb, report, scratch, seconds
+from benchmarks.harness import apart, peak_memory_mb, report, scratch, seconds
 from collector.otlp.decode import decode_protobuf
 from sla.time import Period, floor_time, system_clock
 from store.spans import has_spans
@@ -48,19 +47,11 @@ def main(small: int = 10_000_000, large: int = 100_000_000, keep: Path | None = 
             data_dir = (keep or place.folder).resolve() / f"requests-{requests}"
             config = place.folder / "tailmark.yaml"
             place.configure("contracts:" + _CONTRACT.format(name="everyone", match="{}"))
-            _apart(_fill, config, data_dir, requests)
+            apart(_fill, config, data_dir, requests)
             _time_statement(place, data_dir, requests)
             if requests == large:
                 place.configure("contracts:" + "".join(map(_narrow_contract, range(100))))
-                _apart(_time_alerts, config, data_dir)
-
-
-def _apart(work: object, *arguments: object) -> None:
-    """The embedded engine belongs to one process, and keeps its memory."""
-    process = multiprocessing.get_context("spawn").Process(target=work, args=arguments)
-    process.start()
-    process.join()
-    assert process.exitcode == 0
+                apart(_time_alerts, config, data_dir)
 
 
 def _narrow_contract(number: int) -> str:
