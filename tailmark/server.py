@@ -121,7 +121,6 @@ def _favour_short_waits() -> None:
     sys.setswitchinterval(0.0005)
     # A full collection stops every thread, for as long as it takes to visit all that was imported.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
 
 
 def serve_dashboard_only(options: ServeOptions, api_url: str) -> None:

@@ -1,7 +1,6 @@
 """The options that commands share."""
 
 import functools
-import gc
 import inspect
 from collections.abc import Callable
 from pathlib import Path
@@ -36,8 +35,6 @@ def with_api(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def connected(*, config: Path | None, data_dir: Path | None, server: str | None, **options: Any) -> None:
-        # Imports make many objects and little garbage, and searching for it takes a tenth of a command.
-        gc.set_threshold(50_000, 20, 100)
         from tailmark.cli.client import connect
 
         with connect(config, data_dir, server) as api:
