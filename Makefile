@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 	@exec $(BIN)/tailmark demo $(ARGS)
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
