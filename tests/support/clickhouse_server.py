@@ -54,6 +54,11 @@ class ClickHouseServer:
         eventually(self._answers)
         return self
 
+    def keep_running(self):
+        """Starts it again if it has ended, as a supervisor would."""
+        if self._process.poll() is not None:
+            self.start()
+
     def kill(self):
         if self._process:
             self._process.kill()
