@@ -12,6 +12,7 @@ from sla.selection import Match, Selection
 from sla.time import Period, duration_us
 from store.clickhouse import Store
 from store.sql import (
+    HAS_DEADLINE,
     IS_BAD,
     IS_CACHE_HIT,
     IS_OK,
@@ -38,7 +39,7 @@ _SHARES = {
     "throttle_rate": ("1", "outcome = 'throttled'"),
     "cancel_rate": ("1", "outcome = 'cancelled'"),
     "deadline_miss_rate": (
-        "deadline_us IS NOT NULL AND outcome NOT IN ('client_error', 'throttled')",
+        HAS_DEADLINE,
         f"NOT ({IS_OK} AND ifNull(e2e_us <= deadline_us, 0))",
     ),
     "cache_hit_rate": (KNOWS_CACHE, IS_CACHE_HIT),

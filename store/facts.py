@@ -15,7 +15,7 @@ from sla.request import CACHE_HITS, Measure
 from sla.selection import Selection
 from sla.time import Period, duration_us
 from store.clickhouse import Store
-from store.sql import IS_OK, KNOWS_CACHE, MEASURES, Params, labels_sql, range_sql
+from store.sql import HAS_DEADLINE, IS_OK, KNOWS_CACHE, MEASURES, Params, labels_sql, range_sql
 
 # Bin i holds the values in (GROWTH^(i-1), GROWTH^i]. Stored roll-ups depend on both constants.
 GROWTH = 1.02
@@ -27,17 +27,16 @@ SHARED_LABELS = (
 )
 
 _AT = {"at": "min(ended_at)"}
-_HAS_DEADLINE = "(deadline_us IS NOT NULL AND outcome NOT IN ('client_error', 'throttled'))"
 _SUMS = {
     "requests": "1",
     **{name: name for name in ("input_tokens", "output_tokens", "cached_tokens", "cost", "preemptions")},
     "preempted": "preemptions > 0",
     "knows_preemptions": "preemptions IS NOT NULL",
-    "with_deadline": _HAS_DEADLINE,
+    "with_deadline": HAS_DEADLINE,
     "on_time": f"{IS_OK} AND ifNull(e2e_us <= deadline_us, 0)",
     "late": f"{IS_OK} AND ifNull(e2e_us > deadline_us, 0)",
-    "deadline_cost": f"if({_HAS_DEADLINE}, cost, NULL)",
-    "deadline_costed": f"{_HAS_DEADLINE} AND cost IS NOT NULL",
+    "deadline_cost": f"if({HAS_DEADLINE}, cost, NULL)",
+    "deadline_costed": f"{HAS_DEADLINE} AND cost IS NOT NULL",
     "knows_cache": KNOWS_CACHE,
     **{f"{layer}_hits": f"cache = '{layer}'" for layer in CACHE_HITS},
 }

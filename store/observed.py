@@ -16,8 +16,8 @@ from sla.request import Measure
 from sla.terms import Terms
 from sla.time import Period
 from store.clickhouse import Store
-from store.conditions import SharedParams, excluded_sql, has_value_sql, traffic_sql, with_probes
-from store.sql import MEASURES, Params, match_sql
+from store.conditions import SharedParams, has_value_sql, judged_sql, with_probes
+from store.sql import MEASURES, Params
 
 # A bfloat16 keeps 8 significant bits, so a value lies less than 1/128 above its bucket's.
 _MARGIN = 1 / 120
@@ -91,9 +91,7 @@ def _pick(
 
 def _value_and_condition(terms: Terms, objective: Objective, params: Params) -> tuple[str, str]:
     measure = Measure(objective.measure)
-    excluded = excluded_sql(terms.exclusions_of(objective), params)
-    own = f"{traffic_sql(terms.match, objective.match)} AND {match_sql(objective.match, params)}"
-    condition = f"({own} AND {has_value_sql(measure)} AND NOT {excluded})"
+    condition = f"({has_value_sql(measure)} AND {judged_sql(terms, objective, params)})"
     return f"toFloat64(ifNull({MEASURES[measure]}, 0))", condition
 
 

@@ -16,6 +16,7 @@ def _literals(words: Iterable[str]) -> str:
 IS_OK = "outcome = 'ok'"
 IS_BAD = f"outcome IN ({_literals(BAD_OUTCOMES)})"
 IS_CACHE_HIT = f"cache IN ({_literals(CACHE_HITS)})"
+HAS_DEADLINE = "(deadline_us IS NOT NULL AND outcome NOT IN ('client_error', 'throttled'))"
 KNOWS_CACHE = "cache != ''"
 # Null where the request lacks the value. Durations are in microseconds.
 MEASURES = {

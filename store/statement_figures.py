@@ -27,7 +27,7 @@ from store.conditions import (
     traffic_sql,
     with_probes,
 )
-from store.sql import IS_CACHE_HIT, IS_OK, KNOWS_CACHE, MEASURES, Params, range_sql
+from store.sql import HAS_DEADLINE, IS_CACHE_HIT, IS_OK, KNOWS_CACHE, MEASURES, Params, range_sql
 from store.stats import NEAREST_RANK_NUDGE
 
 MAX_PRIORITIES = 12
@@ -39,9 +39,8 @@ MIN_SILENCE = timedelta(minutes=30)
 MAX_SILENCES = 5
 _STRETCHES_AT_ONCE = 100
 
-_HAS_DEADLINE = "deadline_us IS NOT NULL AND outcome NOT IN ('client_error', 'throttled')"
 _COUNTS = {
-    "with_deadline": _HAS_DEADLINE,
+    "with_deadline": HAS_DEADLINE,
     "on_time": f"{IS_OK} AND e2e_us <= deadline_us",
     "cache_known": KNOWS_CACHE,
     "cache_hits": IS_CACHE_HIT,
