@@ -43,7 +43,7 @@ MAX_POINTS = 100
 _MIN_POINTS = 12
 _MAX_BANDS = 36
 _STEPS = [
-    *map(parse_duration, ("10s", "30s", "1m", "2m", "5m", "10m", "15m", "1h", "2h", "3h", "6h", "12h")),
+    *map(parse_duration, ("10s", "30s", "1m", "2m", "5m", "10m", "15m", "1h", "2h", "3h", "12h")),
     *map(parse_duration, ("1d", "2d", "1w", "4w", "13w", "52w")),
 ]
 # With more spans than this to scan, a series takes a longer step if that lets it use roll-ups.
@@ -86,7 +86,7 @@ def _plan(store: Store, question: Question, exact_up_to: int | None) -> _Plan:
     labels = {*question.by, *(name for match in question.selection.matches for name in match)}
     facet = facet_for(labels, question.measures, question.facet)
     needed = (*question.by, "layer", "outcome", "status", *(ATTEMPT_LABELS if is_attempts(facet) else ()))
-    facet = replace(facet, labels=list(dict.fromkeys(needed)), measures=question.measures)
+    facet = replace(facet, labels=list(dict.fromkeys(needed)), measures=question.measures, worst=())
     step = _step(period) if question.over_time else None
     if exact_up_to is None or not facet.name or not holds_more_than(store, [period], exact_up_to):
         return _Plan(facet, Cover([], [period]), step)

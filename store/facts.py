@@ -41,6 +41,9 @@ _SUMS = {
     **{f"{layer}_hits": f"cache = '{layer}'" for layer in CACHE_HITS},
 }
 
+# For each measure, a value that is highest for the slowest request.
+SLOWNESS = {str(name): f"-({sql})" if name is Measure.TPS else sql for name, sql in MEASURES.items()}
+
 _PROMPT_SIZE = "multiIf(input_tokens IS NULL, '', {}, '{}')".format(
     ", ".join(f"input_tokens < {below}, '{name}'" for name, below in PROMPT_SIZES.items() if below),
     list(PROMPT_SIZES)[-1],
@@ -72,10 +75,12 @@ class Facet:
     labels: Sequence[str]
     measures: Sequence[str]
     sums: Sequence[str] = ("requests", "output_tokens", "cost")
+    # The measures whose highest SLOWNESS it keeps. Unlike a histogram, that counts failed requests too.
+    worst: Sequence[str] = ()
 
 
 _REQUEST_FACETS = (
-    Facet("main", SHARED_LABELS, tuple(Measure), tuple(_SUMS)),
+    Facet("main", SHARED_LABELS, tuple(Measure), tuple(_SUMS), tuple(Measure)),
     Facet("serving", (*SHARED_LABELS, "cache", "cold_start", "hedged", "fallback_tier", "pool"), ("ttft",)),
     Facet("replica", (*SHARED_LABELS, "replica", "region"), ("ttft", "tps")),
     Facet("prompt", (*SHARED_LABELS, PROMPT_SIZE), ("ttft",)),
@@ -135,24 +140,29 @@ def facts_sql(
     step: timedelta | None = None,
     exact: bool = False,
 ) -> str:
-    """A subquery with `at`, the facet's labels, `sum_<name>`, and `<measure>_bins` and `_counts`.
+    """A subquery with `at`, the labels, `sum_<name>`, `worst_<measure>`, and `<measure>_bins` and `_counts`.
 
     No fact spans two buckets of `step`. With `exact`, which needs a cover with no tiles, the bins are the
     values themselves.
     """
-    columns = [*facet.labels, *(f"sum_{name}" for name in facet.sums)]
+    columns = [
+        *facet.labels,
+        *(f"sum_{name}" for name in facet.sums),
+        *(f"worst_{name}" for name in facet.worst),
+    ]
     selects = []
     if cover.gaps or not cover.tiles:
         requests = f"{store.requests(selection, params)} AND {gaps_sql(cover.gaps, params)}"
-        bucket = bucket_sql(step, params, "ended_at") if step else "toYear(ended_at)"
-        gather = _gather_hops if HOP in facet.labels else _gather_attempts if is_attempts(facet) else _gather
-        lists = (
-            f"{name}_list AS {name}_bins, "
-            f"arrayWithConstant(length({name}_list), toUInt32(1)) AS {name}_counts"
-            for name in facet.measures
-        )
-        gathered = gather(facet, requests, bucket, exact)
-        selects.append(f"SELECT {', '.join(('at', *columns, *lists))} FROM ({gathered})")
+        if HOP in facet.labels or is_attempts(facet):
+            bucket = bucket_sql(step, params, "ended_at") if step else "toYear(ended_at)"
+            split = _hops if HOP in facet.labels else _attempts
+            histograms = (_histogram(name, f"{name}_list") for name in facet.measures)
+            selects.append(
+                f"SELECT {', '.join(('at', *columns, *histograms))} "
+                f"FROM ({split(facet, requests, bucket, exact)})"
+            )
+        else:
+            selects.append(_one_for_each(facet, requests, exact))
     if cover.tiles:
         lists = (f"{name}_bins, {name}_counts" for name in facet.measures)
         selects.append(
@@ -168,9 +178,32 @@ def is_attempts(facet: Facet) -> bool:
 
 
 def _binned(value: str, exact: bool) -> str:
-    known = f"ifNull({value}, 0)"
-    index = f"toInt16(if({known} > 0, ceil(log({known}) / {math.log(GROWTH)!r}), {ZERO_BIN}))"
-    return value if exact else f"if({value} IS NULL, NULL, {index})"
+    """`value` is never null."""
+    index = f"toInt16(if({value} > 0, ceil(log({value}) / {math.log(GROWTH)!r}), {ZERO_BIN}))"
+    return value if exact else index
+
+
+def _histogram(measure: str, bins: str) -> str:
+    """The columns of a histogram in which each of the listed bins counts once."""
+    return (
+        f"{bins} AS {measure}_bins, "
+        f"arrayWithConstant(length({measure}_bins), toUInt32(1)) AS {measure}_counts"
+    )
+
+
+def _one_for_each(facet: Facet, requests: str, exact: bool) -> str:
+    """A fact for each request. Grouping them here would only add to the time that ClickHouse plans for."""
+    columns = [
+        "ended_at AS at",
+        *(f"{_PROMPT_SIZE} AS {name}" if name == PROMPT_SIZE else name for name in facet.labels),
+        *(f"{_SUMS[name]} AS sum_{name}" for name in facet.sums),
+        *(f"CAST({SLOWNESS[name]}, 'Nullable(Float64)') AS worst_{name}" for name in facet.worst),
+    ]
+    for name in facet.measures:
+        known = f"{IS_OK} AND ({MEASURES[Measure(name)]} AS {name}_value) IS NOT NULL"
+        only = _binned(f"assumeNotNull({name}_value)", exact)
+        columns.append(_histogram(name, f"arrayResize([{only}], {known})"))
+    return f"SELECT {', '.join(columns)} FROM {requests}"
 
 
 def grouped_sql(
@@ -197,20 +230,7 @@ def grouped_sql(
 # Grouping costs more than all else, so requests are grouped once, and only then split into hops or attempts.
 
 
-def _gather(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
-    aggregates = {
-        **_AT,
-        **{f"sum_{name}": f"sum({_SUMS[name]})" for name in facet.sums},
-        **{
-            f"{name}_list": f"groupArrayIf({_binned(MEASURES[Measure(name)], exact)}, {IS_OK})"
-            for name in facet.measures
-        },
-    }
-    derived = {PROMPT_SIZE: _PROMPT_SIZE} if PROMPT_SIZE in facet.labels else {}
-    return f"SELECT * FROM {grouped_sql(requests, bucket, facet.labels, aggregates, derived)}"
-
-
-def _gather_hops(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
+def _hops(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
     labels = [name for name in facet.labels if name != HOP]
     aggregates = {
         **_AT,
@@ -233,7 +253,7 @@ def _gather_hops(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
     )
 
 
-def _gather_attempts(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
+def _attempts(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
     own = ("model", "provider", "outcome", "status")
     labels = list(dict.fromkeys((*own, *(name for name in facet.labels if name not in ATTEMPT_LABELS))))
     listed = f"arrayZip({', '.join(f'attempts.{name}' for name in own)})"

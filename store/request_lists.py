@@ -1,7 +1,7 @@
 """Single requests: the slowest, the latest, the failed, and those of one trace."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -9,17 +9,15 @@ from pydantic import BaseModel
 
 from sla.request import DIMENSIONS, FLAGS, Measure
 from sla.selection import Selection
+from sla.time import Period
 from store.clickhouse import Store
-from store.facts import HOP_LENGTHS, HOP_NAMES
+from store.facts import HOP_LENGTHS, HOP_NAMES, SLOWNESS, gaps_sql
+from store.rollups import slowest_periods
 from store.sql import MEASURES, Params, labels_sql, range_sql
 
 Order = Literal["latest", "ttft", "queue_wait", "e2e", "tps"]
-# The highest comes first, so the slowest speed does.
-_RANKS: dict[str, str] = {
-    "latest": "toUnixTimestamp64Micro(ended_at)",
-    **{str(measure): sql for measure, sql in MEASURES.items()},
-    "tps": f"-({MEASURES[Measure.TPS]})",
-}
+# The highest comes first.
+_RANKS = {"latest": "toUnixTimestamp64Micro(ended_at)", **SLOWNESS}
 _LABELS = (*DIMENSIONS, "service", "layer", "cache", "fallback_tier")
 _NUMBERS = ("status", "input_tokens", "output_tokens", "cached_tokens", "cost", "preemptions", *FLAGS)
 _READING = ("dialect", "ttft_source")
@@ -82,9 +80,11 @@ class Listing:
     order: Order = "latest"
     limit: int = 50
     trace_id: str | None = None
+    # Where to look, if only these parts of the range can hold any of them.
+    within: Sequence[Period] | None = None
 
 
-def list_requests(store: Store, listing: Listing) -> list[Request]:
+def list_requests(store: Store, listing: Listing, *, use_rollups: bool) -> list[Request]:
     """An order by a measure leaves out the requests that lack it.
 
     FINAL over a month is slow. Every request is also one of the stored rows, so the top rows are found
@@ -92,6 +92,9 @@ def list_requests(store: Store, listing: Listing) -> list[Request]:
     """
     wanted = 2 * listing.limit
     if wanted <= _MAX_CANDIDATES:
+        if use_rollups and listing.order != "latest" and not listing.trace_id:
+            within = slowest_periods(store, listing.selection, listing.order, listing.limit)
+            listing = replace(listing, within=within)
         candidates = _candidates(store, listing, wanted)
         rows = _read(store, listing, candidates)
         if len(candidates) < wanted or (
@@ -103,7 +106,8 @@ def list_requests(store: Store, listing: Listing) -> list[Request]:
 
 def _listed_sql(listing: Listing, params: Params) -> str:
     in_trace = f" AND trace_id = unhex({params.text(listing.trace_id)})" if listing.trace_id else ""
-    return f"{_RANKS[listing.order]} IS NOT NULL{in_trace}"
+    within = "" if listing.within is None else f" AND {gaps_sql(listing.within, params)}"
+    return f"{_RANKS[listing.order]} IS NOT NULL{in_trace}{within}"
 
 
 def _candidates(store: Store, listing: Listing, limit: int) -> list[dict[str, Any]]:

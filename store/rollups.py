@@ -7,24 +7,24 @@ from datetime import datetime, timedelta
 
 import pyarrow as pa
 
-from sla.request import Layer
+from sla.request import Layer, Measure
 from sla.selection import Selection
 from sla.spans import INSTANT
 from sla.time import Period, floor_time
 from store.clickhouse import Store
-from store.facts import Cover, Facet, Tile, bucket_sql, facts_sql, gaps_sql, grouped_sql
+from store.facts import Cover, Facet, Tile, bucket_sql, facet_for, facts_sql, gaps_sql, grouped_sql
 from store.sql import Params
 
 MINUTE = timedelta(minutes=1)
 HOUR = timedelta(hours=1)
 # Each is built from the ones before it. Buckets start at multiples of their grain since the epoch.
-GRAINS = (MINUTE, HOUR, timedelta(hours=6), timedelta(days=1))
+GRAINS = (MINUTE, HOUR, timedelta(hours=12), timedelta(days=1))
 STALE = 0
 
 # These keep a query within ClickHouse's limits on its length. What they leave out is read from requests.
 _MAX_RUNS = 100
 _MAX_TILES = 4000
-_EVERY_LAYER = Selection().where({"layer": (*Layer, "")})
+_EVERY_LAYER = Selection().where({"layer": tuple(Layer)})
 
 
 @dataclass(frozen=True)
@@ -169,6 +169,29 @@ def _without(periods: Sequence[Period], runs: Sequence[Period]) -> list[Period]:
     return [gap for gap in gaps if gap.start < gap.end]
 
 
+def slowest_periods(store: Store, selection: Selection, measure: str, count: int) -> list[Period] | None:
+    """Parts of the range that hold its `count` slowest requests, or None if the roll-ups cannot tell.
+
+    Each row of a roll-up knows its slowest request. A request outside the `count` worst rows is therefore
+    no slower than `count` others.
+    """
+    facet = facet_for({name for match in selection.matches for name in match}, list(Measure))
+    if not (facet.name and selection.start and selection.end):
+        return None
+    cover = find_cover(store, [Period(selection.start, selection.end)], [MINUTE, HOUR])
+    if not cover.tiles:
+        return None
+    params = Params()
+    only_worst = Facet(facet.name, (), (), (), [measure])
+    rows = store.rows(
+        f"SELECT at FROM {facts_sql(store, only_worst, Cover(cover.tiles, []), selection, params)} "
+        f"WHERE worst_{measure} IS NOT NULL ORDER BY worst_{measure} DESC LIMIT {params.integer(count)}",
+        params,
+    )
+    starts = {row["at"] for row in rows}
+    return _runs([*cover.gaps, *(tile.period for tile in cover.tiles if tile.period.start in starts)])
+
+
 def spans_by_minute(store: Store, periods: Sequence[Period]) -> dict[datetime, int]:
     """Counts resent and superseded rows too: it says what a scan would cost."""
     params = Params()
@@ -200,11 +223,13 @@ class Build:
         """Call it once for each stored facet."""
         params = Params()
         facts = facts_sql(self._store, facet, self._cover, _EVERY_LAYER, params, step=self._grain)
-        sums = [f"sum_{name}" for name in facet.sums]
+        totals = {f"sum_{name}": "sum" for name in facet.sums} | {
+            f"worst_{name}": "max" for name in facet.worst
+        }
         start = bucket_sql(self._grain, params)
         aggregates = {
             "start": f"any({start})",
-            **{name: f"sum({name})" for name in sums},
+            **{name: f"{function}({name})" for name, function in totals.items()},
             **{f"{name}_packed": _packed_sql(name) for name in facet.measures},
         }
         columns = {
@@ -212,7 +237,7 @@ class Build:
             "facet": params.text(facet.name),
             "bucket": "fromUnixTimestamp64Micro(start, 'UTC')",
             "build": f"{params.integer(self._base)} + intDiv(start, 1000000)",
-            **{name: name for name in (*facet.labels, *sums)},
+            **{name: name for name in (*facet.labels, *totals)},
         }
         for name in facet.measures:
             columns |= _histogram_sql(name)

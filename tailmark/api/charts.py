@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query
 
 from sla import comparisons
-from sla.errors import BadInput, Unavailable
+from sla.errors import BadInput
 from sla.figures import HOP, PROMPT_SIZE, Chart, Heatmap
 from sla.request import Measure
 from sla.selection import Selection, check_label, suggestion
@@ -41,12 +41,8 @@ class Charting:
 
 def _charting(platform: Stitched, selection: Selected) -> Charting:
     bounded = with_chart_range(selection, platform)
-    try:
-        platform.service(Rollups).withdraw_stale()
-    except Unavailable:
-        # As on a full disk, where the requests can still be read.
-        return Charting(platform, bounded, None)
-    return Charting(platform, bounded, platform.config.dashboard.exact_up_to)
+    current = platform.service(Rollups).are_current()
+    return Charting(platform, bounded, platform.config.dashboard.exact_up_to if current else None)
 
 
 Charted = Annotated[Charting, Depends(_charting)]

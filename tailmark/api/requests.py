@@ -14,6 +14,7 @@ from sla.selection import Match
 from store.request_lists import Listing, Order, Request, list_requests
 from tailmark.api.dependencies import Selected, Stitched
 from tailmark.platform import Platform
+from tailmark.services.rollups import Rollups
 
 router = APIRouter(tags=["requests"])
 
@@ -42,7 +43,7 @@ Listed = Annotated[Listing, Depends(_listing)]
 
 
 def _linked(platform: Platform, listing: Listing) -> list[Request]:
-    found = list_requests(platform.store, listing)
+    found = list_requests(platform.store, listing, use_rollups=platform.service(Rollups).are_current())
     if template := platform.config.dashboard.trace_url:
         for each in found:
             each.trace_url = template.replace("{trace_id}", each.trace_id).replace("{span_id}", each.span_id)

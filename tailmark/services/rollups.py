@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import datetime, timedelta
 
+from sla.errors import Unavailable
 from sla.time import Period
 from store import rollups
 from store.changes import ChangeFeed
@@ -101,6 +102,14 @@ class Rollups:
             self._changed_at = recent | dict.fromkeys(changed, now)
             if self._round:
                 self._changed_during_build |= {bucket_at(minute, MINUTE) for minute in minutes}
+
+    def are_current(self) -> bool:
+        """Withdraws the stale ones. If that fails, as on a full disk, only the requests may be read."""
+        try:
+            self.withdraw_stale()
+        except Unavailable:
+            return False
+        return True
 
     def forget(self, period: Period) -> None:
         with self._manifest_lock:

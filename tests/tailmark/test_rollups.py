@@ -6,6 +6,7 @@ from datetime import timedelta
 import pytest
 
 from sla.errors import Unavailable
+from sla.selection import Selection
 from sla.time import Period
 from store import rollups as stored
 from store.sql import Params
@@ -69,6 +70,37 @@ def test_counts_are_exact_and_percentiles_within_one_percent_over_a_ragged_range
     from_rollups = others()
     configure("dashboard: {exact_up_to: 1000000}")
     assert from_rollups == others()
+
+
+def slowest(api, order, period=DAY, **params):
+    asked = {"from": period.start.isoformat(), "to": period.end.isoformat(), "order": order, **params}
+    found = api.get("/api/v1/requests", params=asked).raise_for_status().json()["requests"]
+    return [each["tps" if order == "tps" else f"{order}_ms"] for each in found]
+
+
+def test_the_slowest_are_found_through_the_rollups_failed_and_late_ones_too(api, platform):
+    def values(rows, order):
+        if order != "tps":
+            return sorted((row[f"{order}_us"] / 1000 for row in rows if row[f"{order}_us"]), reverse=True)
+        streams = [row for row in rows if row["ttft_us"] and row["output_tokens"] > 1]
+        return sorted((row["output_tokens"] - 1) * 1e6 / (row["e2e_us"] - row["ttft_us"]) for row in streams)
+
+    stuck = {"queue_wait_ms": 80_000, "ttft_ms": 90_000, "e2e_ms": 900_000, "output_tokens": 2}
+    rows = [*varied_requests(600), request(AT + timedelta(hours=9), outcome="timeout", **stuck)]
+    put(platform.store, rows)
+    rollups.catch_up(platform)
+    late = request(AT + timedelta(hours=20), tenant="acme", **stuck | {"ttft_ms": 85_000})
+    put(platform.store, [late])
+    period = Period(START + timedelta(minutes=7), START + timedelta(hours=68, seconds=5))
+    inside = [row for row in (*rows, late) if period.start <= row["ended_at"] < period.end]
+    own = [row for row in inside if row["tenant"] == "acme"]
+
+    for order in ("ttft", "queue_wait", "e2e", "tps"):
+        assert slowest(api, order, period, limit=5) == pytest.approx(values(inside, order)[:5])
+    assert slowest(api, "ttft", period, limit=5, where="tenant=acme") == values(own, "ttft")[:5]
+    # Nearly all of the range is left unread.
+    read = stored.slowest_periods(platform.store, Selection().during(period), "ttft", 5)
+    assert sum((each.length for each in read), timedelta()) < timedelta(hours=8)
 
 
 def test_a_late_span_counts_at_once_and_a_resend_never(api, platform):
