@@ -122,6 +122,8 @@ def _print_overview(results: dict[str, Document]) -> None:
             **dict(zip(["on time", "missed", "rejected"], _shares(overall), strict=True)),
             "TTFT\nP99, s": _seconds(overall["ttft_ms"]["p99"]),
             "urgent\nP99, s": _seconds(urgent and urgent["ttft_ms"]["p99"]),
+            "answers\nper s": number(overall["answered_per_s"], 2),
+            "fairness": number(result["fairness"], 3),
             "objectives\nmet": f"{judged.count('met')}/{len(judged)}" if judged else UNKNOWN,
             "cost per\n1,000 on time": number(cost and cost * 1000, 2),
         }
