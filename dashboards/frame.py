@@ -1,7 +1,6 @@
 """What surrounds every page: navigation, the shared controls, the title and the question for a token."""
 
 import time
-from html import escape
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -34,6 +33,7 @@ PAGES = {
     "planning": ("Planning", "tune", planning.render),
     "sources": ("Sources", "cable", sources.render),
 }
+_SHADED_PAGES = ("", "latency", "queues", "throughput")
 _STYLE = Path(__file__).with_name("style.css")
 _LOGO = Path(__file__).with_name("logo.svg")
 
@@ -62,27 +62,20 @@ def draw() -> None:
         view = View(api(), context["from"], context["to"], ZoneInfo(times["tz"]), filters, context)
         st.session_state[VIEW_KEY] = view
         period = f"{words.moment(view.start, view.zone)} to {words.moment(view.end, view.zone)}, {view.zone}"
-        _title(page.title, " · ".join([period, *view.where]), context["notice"])
+        shades = context["shades"] if page.url_path in _SHADED_PAGES else []
+        ui.title(page.title, " · ".join([period, *view.where]), context["notice"], shades)
         with ui.explained():
             page.run()
     # Tells tests and the benchmark that the script has reached its end.
     st.html(f'<span class="tm-drawn" data-at="{time.time_ns()}"></span>')
 
 
-def _title(title: str, subtitle: str = "", notice: str | None = None) -> None:
-    badge = f'<span class="tm-badge tm-warn">{escape(notice)}</span>' if notice else ""
-    st.html(
-        f'<div class="tm-title"><h1>{escape(title)}</h1>'
-        f'<p class="tm-note">{escape(subtitle)}</p>{badge}</div>'
-    )
-
-
 def _refused(title: str, error: ApiError) -> None:
     if error.status != 401 and not (error.status == 403 and api().token):
-        _title(title)
+        ui.title(title)
         ui.notice(str(error), "bad")
         return
-    _title("Sign in")
+    ui.title("Sign in")
     with st.form("sign-in", width=480, clear_on_submit=True):
         ui.note(
             "This server needs a token with the role read or admin. It is kept only while this tab is open."

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from importlib import import_module
 from pathlib import Path
 
 _OPTIONS = {
@@ -37,6 +38,9 @@ def main() -> None:
     from streamlit import net_util
     from streamlit.web import cli
 
+    # Or the first visitor would wait a second for them.
+    for module in ("pandas", "dashboards.frame"):
+        import_module(module)
     # Streamlit asks an outside service for this machine's address, and has no option against that.
     net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
     flags = [f"--{name}={value}" for name, value in _OPTIONS.items()]

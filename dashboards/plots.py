@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta, timezone, tzinfo
 from html import escape
+from itertools import groupby, pairwise
 from typing import Any
 
 import plotly.graph_objects as go
@@ -14,7 +15,6 @@ from dashboards.palette import colours as colours
 from dashboards.view import View
 
 HEIGHT = 280
-_SHADES = {"incident": "rgba(220, 60, 30, 0.16)", "maintenance": "rgba(128, 136, 150, 0.28)"}
 _DASHES = ("dash", "dot", "dashdot", "longdash")
 LOG_TICKS = [digit * 10**power for power in range(-1, 8) for digit in (1, 3)]
 # Charts of longer ranges have no point within the hour that the clocks repeat.
@@ -37,14 +37,24 @@ def local_times(view: View, instants: Iterable[str]) -> list[str]:
     return [f"{datetime.fromisoformat(instant).astimezone(zone):%Y-%m-%d %H:%M:%S}" for instant in instants]
 
 
+def middles(view: View, starts: Sequence[str]) -> list[str]:
+    """Where each interval's point is drawn, so that a spike stands over its incident and not before it."""
+    edges = map(datetime.fromisoformat, (*starts, view.end))
+    return local_times(view, ((start + (end - start) / 2).isoformat() for start, end in pairwise(edges)))
+
+
 def plain_figure(x_title: str, y_title: str, height: int = HEIGHT) -> go.Figure:
     layout = {
         "height": height,
         # Room for the usual labels and one row of legend. Plotly draws a chart again for each that lacks it.
-        "margin": {"l": 72, "r": 8, "t": 36, "b": 64},
+        "margin": {"l": 72, "r": 8, "t": 44, "b": 64},
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
         "xaxis": {"title": {"text": x_title, "font": {"size": 12}, "standoff": 6}},
-        "yaxis": {"title": {"text": y_title, "font": {"size": 12}, "standoff": 14}, "rangemode": "tozero"},
+        "yaxis": {
+            "title": {"text": y_title, "font": {"size": 12}, "standoff": 14},
+            "rangemode": "tozero",
+            "separatethousands": True,
+        },
         "hoverlabel": {"namelength": -1},
         "hovermode": "closest",
     }
@@ -53,19 +63,17 @@ def plain_figure(x_title: str, y_title: str, height: int = HEIGHT) -> go.Figure:
 
 
 def time_figure(view: View, y_title: str, height: int = HEIGHT) -> go.Figure:
-    """An empty chart of the view's range, with incidents and maintenance shaded."""
+    """An empty chart of the view's range, with incidents and maintenance shaded. `ui.title` has the key."""
     figure = plain_figure(f"Time ({axis_zone(view)})", y_title, height)
-    shapes, kinds = [], set()
+    shapes = []
     for shade in view.context["shades"]:
-        kind = shade["kind"]
+        colour = palette.SHADES[shade["kind"]]
         start, end = local_times(view, (shade["start"], shade["end"]))
         shapes.append(
-            {"type": "rect", "x0": start, "x1": end, "y0": 0, "y1": 1, "yref": "paper", "layer": "below"}
+            {"type": "rect", "x0": start, "x1": end, "y0": 0, "y1": 1, "yref": "paper"}
             # The outline keeps a short one visible in a long range.
-            | {"fillcolor": _SHADES[kind], "line": {"width": 1, "color": _SHADES[kind]}}
-            | {"name": kind, "legendgroup": kind, "showlegend": kind not in kinds}
+            | {"fillcolor": colour, "line": {"width": 1, "color": colour}, "name": shade["kind"]}
         )
-        kinds.add(kind)
     figure.update_layout(shapes=shapes, showlegend=True)
     figure.update_xaxes(type="date", range=local_times(view, (view.start, view.end)))
     return figure
@@ -78,12 +86,15 @@ def add(figure: go.Figure, trace: Json) -> None:
 
 def line(name: str, x: Sequence[Any], y: Sequence[Any], colour: str, hints: Sequence[str]) -> Json:
     """A null breaks the line, and markers keep a lone point visible."""
+    runs = [len(list(run)) for known, run in groupby(y, lambda value: value is not None) if known]
+    # Only a line with markers can be clicked, but drawing them takes a third of a chart's time.
+    marker = {"size": 3} if 1 in runs else {"size": 1, "maxdisplayed": 1}
     return {
         **_trace(name, x, y, hints),
         "type": "scatter",
         "mode": "lines+markers",
         "line": {"color": colour, "width": 1.6},
-        "marker": {"color": colour, "size": 3},
+        "marker": {"color": colour, **marker},
         "connectgaps": False,
     }
 

@@ -101,7 +101,7 @@ def draw(
     """The lines share one axis. Those with no value at all are left out."""
     quantity = lines[0].quantity
     figure = plots.time_figure(view, axis or quantity.axis, height)
-    times = plots.local_times(view, chart["times"])
+    times, middles = plots.local_times(view, chart["times"]), plots.middles(view, chart["times"])
     edges = [datetime.fromisoformat(at) for at in (*chart["times"], view.end)]
     widths_ms = [(end - start) / timedelta(milliseconds=1) for start, end in pairwise(edges)]
     drawn = []
@@ -115,8 +115,8 @@ def draw(
             else ""
             for at, point in zip(times, line.points, strict=True)
         ]
-        trace = (plots.bars if stacked else plots.line)(line.name, times, values, line.colour, hints)
-        plots.add(figure, trace | ({"offset": 0, "width": widths_ms} if stacked else {}))
+        trace = (plots.bars if stacked else plots.line)(line.name, middles, values, line.colour, hints)
+        plots.add(figure, trace | ({"width": widths_ms} if stacked else {}))
         drawn.append(line)
     figure.update_layout(barmode="stack", showlegend=legend)
     if not legend:

@@ -8,7 +8,8 @@ from typing import Literal
 
 import streamlit as st
 
-from dashboards.client import ApiError
+from dashboards import palette
+from dashboards.client import ApiError, Json
 
 Tone = Literal["good", "warn", "bad", "plain"]
 # Colour is never the only sign.
@@ -57,6 +58,20 @@ def _html(cell: Cell) -> str:
         bar = f'<span class="tm-gauge tm-{cell.tone}"><span style="width: {cell.share:.0%}"></span></span>'
         return f"{escape(cell.text)} {bar}"
     return escape(cell)
+
+
+def title(text: str, subtitle: str = "", notice: str | None = None, shades: Sequence[Json] = ()) -> None:
+    """`shades` are those of the page's time charts. One key for all of them keeps their legends short."""
+    badge = f'<span class="tm-badge tm-warn">{escape(notice)}</span>' if notice else ""
+    key = "".join(
+        f'<span class="tm-swatch" style="background: {colour}"></span>{kind}'
+        for kind, colour in palette.SHADES.items()
+        if any(shade["kind"] == kind for shade in shades)
+    )
+    st.html(
+        f'<div class="tm-title"><h1>{escape(text)}</h1><p class="tm-note">{escape(subtitle)}</p>{badge}'
+        f'<span class="tm-note tm-key">{key}</span></div>'
+    )
 
 
 def heading(text: str, explanation: str = "", badge: Badge | None = None) -> None:

@@ -19,6 +19,7 @@ _DELIVERIES: dict[str, ui.Tone] = {"sent": "good", "waiting": "warn", "failed": 
 _REHEARSED = {**words.MEASURES, "error_rate": "Error rate", "cache_hit_rate": "Cache hit rate"}
 _EXAMPLE_LIMITS = {"tps": "20", "error_rate": "5%", "cache_hit_rate": "20%", "e2e": "30s"}
 _MAX_CARDS = 10
+_MAX_IN_EPISODE = 5
 _LEAD_UP = timedelta(minutes=5)
 
 
@@ -106,27 +107,42 @@ def _now(view: View) -> None:
 
 
 def _episode_table(view: View, episodes: list[Json], *, sent: bool) -> None:
-    rows = []
-    for episode in reversed(episodes):
-        row: dict[str, ui.Cell] = {
-            "Severity": ui.Badge(episode["severity"], "bad" if episode["severity"] == "page" else "warn"),
-            "Rule": episode["rule"],
-            "Labels": words.labels(episode["labels"]),
-            "Summary": episode["summary"],
+    rows = [row for episode in reversed(episodes) for row in _episode_rows(view, episode, sent)]
+    ui.table(rows, text_columns=5 if sent else 4)
+
+
+def _episode_rows(view: View, episode: Json, sent: bool) -> list[dict[str, ui.Cell]]:
+    """One for each of its alerts in view. The first says who was told, and when it all ended."""
+    alerts = in_view(view, episode["alerts"])
+    rows: list[dict[str, ui.Cell]] = [
+        {
+            "Severity": "also",
+            "Rule": alert["rule"],
+            "Labels": words.labels(alert["labels"]),
+            "Summary": alert["summary"],
+            **({"Told": ""} if sent else {}),
+            "Fired": words.moment(
+                max(alert["fired_at"], episode["fired_at"], key=datetime.fromisoformat), view.zone
+            ),
+            "Resolved": "",
         }
-        if sent:
-            row["Told"] = ", ".join(episode["delivered_to"]) or "nobody"
-        row["Fired"] = words.moment(episode["fired_at"], view.zone)
-        row["Resolved"] = (
+        for alert in alerts[:_MAX_IN_EPISODE]
+    ]
+    if more := len(alerts) - len(rows):
+        rows.append(dict.fromkeys(rows[0], "") | {"Summary": f"and {more:,} more"})
+    for first in rows[:1]:
+        first["Severity"] = ui.Badge(episode["severity"], "bad" if episode["severity"] == "page" else "warn")
+        first["Resolved"] = (
             words.moment(episode["resolved_at"], view.zone) if episode["resolved_at"] else "still open"
         )
-        rows.append(row)
-    ui.table(rows, text_columns=5 if sent else 4)
+        if sent:
+            first["Told"] = ", ".join(episode["delivered_to"]) or "nobody"
+    return rows
 
 
 def _history(view: View) -> None:
     answer = view.api.get("/alerts/episodes", {"from": view.start, "to": view.end})
-    episodes = in_view(view, answer["episodes"])
+    episodes = [episode for episode in answer["episodes"] if in_view(view, episode["alerts"])]
     if not episodes:
         ui.notice("No alert fired in this range.")
     _episode_table(view, episodes, sent=True)

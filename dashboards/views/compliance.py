@@ -121,7 +121,7 @@ def _burn_downs(view: View, report: Json) -> None:
     results = [result for result in report["objectives"] if result["budget"]]
     if not results:
         return
-    ui.heading("Budget burn-down", "Below the dashed line, the budget is overspent.")
+    ui.heading("Budget burn-down", "Below the dashed line, the budget is overspent. Maintenance is shaded.")
     if len(results) > _MAX_BURN_DOWNS:
         names = [result["name"] for result in results]
         chosen = st.multiselect("Objectives", names, names[:_MAX_BURN_DOWNS])

@@ -6,6 +6,13 @@ from dashboards import ui, words
 from dashboards.client import Json
 from dashboards.view import View
 
+_PRICES = {
+    "replica_cost": "An on-demand replica-hour",
+    "spot_cost": "A spot replica-hour",
+    "input_price": "A million input tokens",
+    "output_price": "A million output tokens",
+}
+
 
 def plan_key(view: View, kind: str) -> str:
     """A plan is slow to make, so it is kept, but only for the token and filters that made it."""
@@ -28,34 +35,50 @@ def render(view: View) -> None:
 
 def _ask() -> Json | None:
     with st.form("size"):
-        first, second, third, fourth = st.columns(4)
-        load = first.text_input("Load", placeholder="The range in view, or 30x10h,5x14h")
-        sizing = {
-            "replica_rps": second.number_input("Requests/s for a replica", min_value=0.01, value=None),
-            "min_replicas": third.number_input("Fewest replicas", min_value=0, value=1),
-            "scale_down_delay": first.text_input("Scale-down delay", placeholder="10m"),
-            "startup": second.text_input("Start-up time", placeholder="5m"),
-            "replica_cost": third.number_input("An on-demand replica-hour", min_value=0.0, value=None),
-            "spot_cost": fourth.number_input("A spot replica-hour", min_value=0.0, value=None),
-            "input_price": first.number_input("A million input tokens", min_value=0.0, value=None),
-            "output_price": second.number_input("A million output tokens", min_value=0.0, value=None),
-        }
-        contract = fourth.text_input("Contract to keep, by replay")
-        as_recorded: Json = {"min_value": 0.0, "value": None, "placeholder": "As recorded"}
-        question = {
-            "load": load,
-            "input_tokens": third.number_input("Input tokens a request", **as_recorded),
-            "output_tokens": fourth.number_input("Output tokens a request", **as_recorded),
-            "batch_share": first.number_input("Batch share, 0 to 1", max_value=1.0, **as_recorded),
-            "sizing": _given(sizing) if sizing["replica_rps"] else None,
-            "replay": {"contracts": [contract]} if contract else None,
-        }
+        question, fleet = _load_fields(), _fleet_fields()
+        contract, sizing = fleet.pop("contract"), fleet | _price_fields()
         if not st.form_submit_button("Estimate", type="primary"):
             return None
     if not (sizing["replica_rps"] or contract):
         ui.notice("Give the requests a second that one replica serves, a contract to keep, or both.", "warn")
         return None
+    question["sizing"] = _given(sizing) if sizing["replica_rps"] else None
+    question["replay"] = {"contracts": [contract]} if contract else None
     return _given(question)
+
+
+def _load_fields() -> Json:
+    ui.heading(
+        "Traffic", "As recorded in the range, or typed: 30x10h,5x14h is 30 requests/s for 10 hours, then 5."
+    )
+    load, prompt, answer, batch = st.columns(4)
+    as_recorded: Json = {"min_value": 0.0, "value": None, "placeholder": "As recorded"}
+    return {
+        "load": load.text_input("Load", placeholder="As recorded"),
+        "input_tokens": prompt.number_input("Input tokens a request", **as_recorded),
+        "output_tokens": answer.number_input("Output tokens a request", **as_recorded),
+        "batch_share": batch.number_input("Batch share, 0 to 1", max_value=1.0, **as_recorded),
+    }
+
+
+def _fleet_fields() -> Json:
+    ui.heading("Replicas", "Give what one replica serves, a contract to keep in a replay, or both.")
+    rate, contract, fewest, startup, delay = st.columns(5)
+    return {
+        "replica_rps": rate.number_input("Requests/s for a replica", min_value=0.01, value=None),
+        "contract": contract.text_input("Contract to keep"),
+        "min_replicas": fewest.number_input("Fewest replicas", min_value=0, value=1),
+        "startup": startup.text_input("Start-up time", placeholder="None, or such as 5m"),
+        "scale_down_delay": delay.text_input("Scale-down delay", placeholder="None, or such as 10m"),
+    }
+
+
+def _price_fields() -> Json:
+    ui.heading("Prices", "Optional, in any one currency. Token prices are a provider’s, to compare with.")
+    return {
+        name: column.number_input(label, min_value=0.0, value=None)
+        for column, (name, label) in zip(st.columns(len(_PRICES)), _PRICES.items(), strict=True)
+    }
 
 
 def _given(fields: Json) -> Json:

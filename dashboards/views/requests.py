@@ -135,7 +135,8 @@ def _timeline(request: Json) -> None:
                 (f"attempt {number}: {attempt['outcome']}", attempt["offset_ms"], attempt["e2e_ms"], colour)
             )
     names, offsets, lengths, colours = zip(*spans, strict=True)
-    figure = plots.plain_figure("Milliseconds from the request’s start", "", height=70 + 26 * len(spans))
+    figure = plots.plain_figure("Milliseconds from the request’s start", "", height=56 + 28 * len(spans))
+    figure.update_layout(margin={"t": 4, "b": 52})
     texts = [words.milliseconds(length) for length in lengths]
     trace = plots.bars("", lengths, list(range(len(spans))), "", texts)
     style = {"orientation": "h", "base": offsets, "marker": {"color": colours}, "text": texts, "textangle": 0}

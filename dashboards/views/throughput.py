@@ -77,12 +77,13 @@ def _imbalance(view: View, imbalance: Json) -> None:
         return
     figure = plots.time_figure(view, "Times the mean (1 is even)")
     times, colours = plots.local_times(view, imbalance["times"]), palette.colours(models)
+    middles = plots.middles(view, imbalance["times"])
     for model, points in models.items():
         hints = [
             f"{model}\n{words.number(point)} × the mean\n{at}"
             for at, point in zip(times, points, strict=True)
         ]
-        plots.add(figure, plots.line(model, times, points, colours[model], hints))
+        plots.add(figure, plots.line(model, middles, points, colours[model], hints))
     plots.show(figure, "_imbalance")
     if not imbalance["complete"]:
         ui.note("Only the busiest replicas are compared. Filter by model to see the rest.")

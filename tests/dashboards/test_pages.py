@@ -5,6 +5,7 @@ from datetime import timedelta
 from urllib.parse import parse_qs, urlsplit
 
 from tailmark.services import rollups
+from tailmark.services.alert_evaluation import Evaluation
 from tests.support.chart_traffic import START, varied_requests
 from tests.support.requests import put, request
 
@@ -43,6 +44,7 @@ EXPECTED = {
     "Alerts: Silences": "No silence",
     "Alerts: Rehearse a threshold": "Nothing is sent",
     "Compliance": "Month by month",
+    "Planning: Replicas and cost": "Fewest replicas",
     "Sources": "Findings",
 }
 # Keeps the page's ten-second timer for the test to fire.
@@ -123,28 +125,14 @@ def test_an_approximate_percentile_says_so_and_a_priority_keeps_its_colour(visit
 def test_one_click_on_a_spike_shows_the_guilty_request_and_its_list_downloads(visitor, store, configure):
     configure(CONFIGURATION)
     guilty = request(AT, priority="P1", ttft_ms=9000, e2e_ms=9500)
-    put(
-        store,
-        [
-            guilty,
-            request(AT, priority="P0", ttft_ms=10),
-            request(AT - timedelta(hours=9), priority="P1", ttft_ms=20_000),
-        ],
-    )
+    before = request(AT - timedelta(minutes=10), priority="P1", ttft_ms=20_000)
+    put(store, [guilty, before, request(AT, priority="P0", ttft_ms=10)])
     visitor.open()
+    traces = visitor.chart()
+    # The lone point has a marker, and the line can be clicked without any.
+    assert (traces["P0"]["marker"]["size"], traces["P1"]["marker"]["size"]) == (3, 1)
 
-    spike = (
-        visitor.main.locator(".js-plotly-plot")
-        .first.locator(".scatterlayer .trace")
-        .nth(1)
-        .locator(".point")
-        .last
-    )
-    spike.scroll_into_view_if_needed()
-    spike.hover(force=True)
-    visitor.page.locator(".hovertext").wait_for()
-    with visitor.redrawing():
-        spike.click(force=True)
+    visitor.click_point("2026-12-15 06:07:30", 9000)
 
     assert urlsplit(visitor.page.url).path == "/requests"
     assert parameters(visitor)["priority"] == ["P1"]
@@ -199,6 +187,26 @@ def test_a_silence_is_added_and_a_threshold_rehearsed(visitor, api, store):
     visitor.tab("Rehearse a threshold")
     visitor.press("Rehearse")
     assert "It would have paged 1 time" in visitor.text()
+
+
+def test_the_history_lists_each_alert_of_an_episode_and_follows_the_filters(
+    visitor, platform, configure, clock
+):
+    configure(
+        "alerts: {rules: [{name: failing, measure: error_rate, above: 5%, for: 0s, by: [endpoint, tenant]}]}"
+    )
+    ended = clock.now - timedelta(seconds=45)
+    put(platform.store, [request(ended, tenant=name, outcome="error") for name in ("acme", "globex") * 20])
+    platform.service(Evaluation).run(clock.now)
+    clock.advance(minutes=1)
+
+    visitor.open("alerts?alerts=History")
+    assert [(row["Severity"], row["Labels"][-4:], row["Resolved"]) for row in visitor.table()] == [
+        ("✕ page", "acme", "still open"),
+        ("also", "obex", ""),
+    ]
+    visitor.open("alerts?alerts=History&tenant=globex")
+    assert [(row["Severity"], row["Labels"][-6:]) for row in visitor.table()] == [("✕ page", "globex")]
 
 
 def test_compliance_has_the_figures_of_the_statement_and_gives_its_pdf(visitor, api, store, configure):

@@ -30,6 +30,11 @@ _DRAWN = f"""before => {{
         && [...document.querySelectorAll('[data-testid="stPlotlyChart"]')].every(
             chart => chart.querySelector('.main-svg .xtick'));
 }}"""
+_POSITION = """(chart, [x, y]) => {
+    chart.scrollIntoView({block: 'center'});
+    const box = chart.getBoundingClientRect(), {xaxis, yaxis} = chart._fullLayout;
+    return [box.left + xaxis._offset + xaxis.d2p(x), box.top + yaxis._offset + yaxis.d2p(y)];
+}"""
 
 
 @contextmanager
@@ -95,18 +100,28 @@ class Visitor:
     def tab(self, name):
         self.click(self.page.get_by_role("tab", name=name))
 
+    def choose(self, name):
+        self.click(self.main.get_by_role("radio", name=name, exact=True))
+
     def tour(self):
-        """Each page and each tab: its name, and the action that opens it from the one before."""
+        """Each page, tab and list of requests: its name, and the action that opens it from the one before."""
         titles = self.page.get_by_test_id("stSidebarNavLink").all_inner_texts()
         titles = [title.splitlines()[-1] for title in titles]
         for title in [*titles[1:], titles[0]]:
             yield title, lambda title=title: self.go(title)
-            # The Planning page draws all its tabs at once.
-            tabs = (
-                self.page.get_by_role("tab", selected=False).all_inner_texts() if title != "Planning" else []
-            )
-            for name in tabs:
+            for name in self.page.get_by_role("tab", selected=False).all_inner_texts():
                 yield f"{title}: {name}", lambda name=name: self.tab(name)
+            if title == "Requests":
+                for name in self.main.get_by_role("radio", checked=False).all_inner_texts():
+                    yield f"{title}: {name}", lambda name=name: self.choose(name)
+
+    def click_point(self, x, y):
+        """On the first chart, at these values of its axes."""
+        left, top = self.main.locator(".js-plotly-plot").first.evaluate(_POSITION, [x, y])
+        self.page.mouse.move(left, top)
+        self.page.locator(".hovertext").wait_for()
+        with self.redrawing():
+            self.page.mouse.click(left, top)
 
     def text(self):
         return self.main.inner_text()
