@@ -1,7 +1,8 @@
 """Single requests: the slowest, the latest, the failed, and those of one trace."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -9,10 +10,10 @@ from pydantic import BaseModel
 
 from sla.request import DIMENSIONS, FLAGS, Measure
 from sla.selection import Selection
-from sla.time import Period
+from sla.time import Period, floor_time
 from store.clickhouse import Store
 from store.facts import HOP_LENGTHS, HOP_NAMES, SLOWNESS, gaps_sql
-from store.rollups import slowest_periods
+from store.rollups import HOUR, MINUTE, bucket_at, periods_of_slowest
 from store.sql import MEASURES, Params, labels_sql, range_sql
 
 Order = Literal["latest", "ttft", "queue_wait", "e2e", "tps"]
@@ -22,7 +23,6 @@ _LABELS = (*DIMENSIONS, "service", "layer", "cache", "fallback_tier")
 _NUMBERS = ("status", "input_tokens", "output_tokens", "cached_tokens", "cost", "preemptions", *FLAGS)
 _READING = ("dialect", "ttft_source")
 _DURATIONS = ("queue_wait", "ttft", "e2e", "deadline")
-_MAX_CANDIDATES = 2000
 
 
 class Hop(BaseModel):
@@ -80,8 +80,6 @@ class Listing:
     order: Order = "latest"
     limit: int = 50
     trace_id: str | None = None
-    # Where to look, if only these parts of the range can hold any of them.
-    within: Sequence[Period] | None = None
 
 
 def list_requests(store: Store, listing: Listing, *, use_rollups: bool) -> list[Request]:
@@ -90,47 +88,67 @@ def list_requests(store: Store, listing: Listing, *, use_rollups: bool) -> list[
     FINAL over a month is slow. Every request is also one of the stored rows, so the top rows are found
     without it, and FINAL then reads only their minutes. If too many prove superseded, it reads them all.
     """
-    wanted = 2 * listing.limit
-    if wanted <= _MAX_CANDIDATES:
-        if use_rollups and listing.order != "latest" and not listing.trace_id:
-            within = slowest_periods(store, listing.selection, listing.order, listing.limit)
-            listing = replace(listing, within=within)
-        candidates = _candidates(store, listing, wanted)
-        rows = _read(store, listing, candidates)
-        if len(candidates) < wanted or (
-            len(rows) == listing.limit and rows[-1]["rank"] >= candidates[-1]["rank"]
-        ):
-            return [_request(row) for row in rows]
-    return [_request(row) for row in _read(store, listing, None)]
+    periods, wanted = None, 2 * listing.limit
+    if use_rollups and listing.order != "latest" and not listing.trace_id:
+        periods = periods_of_slowest(store, listing.selection, listing.order, listing.limit)
+    candidates = _candidates(store, listing, periods, wanted)
+    if not candidates:
+        return []
+    lowest = candidates[-1]["rank"]
+    rows = _read(store, listing, [bucket_at(row["ended_at"], MINUTE) for row in candidates], lowest)
+    if len(candidates) == wanted and (len(rows) < listing.limit or rows[-1]["rank"] < lowest):
+        rows = _read(store, listing, periods)
+    return [_request(row) for row in rows]
 
 
-def _listed_sql(listing: Listing, params: Params) -> str:
-    in_trace = f" AND trace_id = unhex({params.text(listing.trace_id)})" if listing.trace_id else ""
-    within = "" if listing.within is None else f" AND {gaps_sql(listing.within, params)}"
-    return f"{_RANKS[listing.order]} IS NOT NULL{in_trace}{within}"
+def _listed_sql(listing: Listing, periods: Sequence[Period] | None, params: Params) -> str:
+    conditions = [f"{_RANKS[listing.order]} IS NOT NULL"]
+    if listing.trace_id:
+        conditions.append(f"trace_id = unhex({params.text(listing.trace_id)})")
+    if periods is not None:
+        conditions.append(_about_sql(periods, params))
+    return " AND ".join(conditions)
 
 
-def _candidates(store: Store, listing: Listing, limit: int) -> list[dict[str, Any]]:
+def _about_sql(periods: Sequence[Period], params: Params) -> str:
+    """Holds in these periods, and maybe in the rest of their minutes.
+
+    ClickHouse takes 5 ms to plan for each range, so the short ones go in one set of minutes.
+    """
+    minutes = {
+        second
+        for period in periods
+        if period.length <= HOUR
+        for second in range(
+            int(floor_time(period.start, MINUTE).timestamp()), math.ceil(period.end.timestamp()), 60
+        )
+    }
+    among = f"toUnixTimestamp(toStartOfMinute(ended_at)) IN {params.keys(minutes)}"
+    long = [period for period in periods if period.length > HOUR]
+    return f"({among} OR {gaps_sql(long, params)})"
+
+
+def _candidates(
+    store: Store, listing: Listing, periods: Sequence[Period] | None, limit: int
+) -> list[dict[str, Any]]:
     params = Params()
     # In the table's own order, reading stops once there are enough.
     by_minute = "toStartOfMinute(ended_at) DESC, " if listing.order == "latest" else ""
     return store.rows(
-        f"SELECT {_RANKS[listing.order]} AS rank, toUnixTimestamp(toStartOfMinute(ended_at)) AS minute "
-        f"FROM spans WHERE {range_sql(listing.selection, params)} "
-        f"AND {labels_sql(listing.selection, params)} AND counted AND {_listed_sql(listing, params)} "
+        f"SELECT {_RANKS[listing.order]} AS rank, ended_at FROM spans "
+        f"WHERE {range_sql(listing.selection, params)} AND {labels_sql(listing.selection, params)} "
+        f"AND counted AND {_listed_sql(listing, periods, params)} "
         f"ORDER BY {by_minute}rank DESC LIMIT {params.integer(limit)}",
         params,
     )
 
 
 def _read(
-    store: Store, listing: Listing, candidates: Sequence[dict[str, Any]] | None
+    store: Store, listing: Listing, periods: Sequence[Period] | None, lowest: float | None = None
 ) -> list[dict[str, Any]]:
     params = Params()
-    among = "1"
-    if candidates is not None:
-        minutes = params.bind(sorted({row["minute"] for row in candidates}), "Array(UInt32)")
-        among = f"toStartOfMinute(ended_at) IN CAST({minutes}, 'Array(DateTime)')"
+    # Rounded down, as ClickHouse may read a fraction's last digit otherwise.
+    high_enough = "1" if lowest is None else f"rank >= {params.integer(math.floor(lowest))}"
     columns = [
         *("lower(hex(trace_id)) AS trace", "lower(hex(span_id)) AS span", "ended_at", "outcome", "attempts"),
         *(*_LABELS, *_READING, "notes", *_NUMBERS, *(f"{name}_us" for name in _DURATIONS)),
@@ -140,8 +158,8 @@ def _read(
         f"{_RANKS[listing.order]} AS rank",
     ]
     return store.rows(
-        f"SELECT {', '.join(columns)} FROM {store.requests(listing.selection, params)} AND {among} "
-        f"AND {_listed_sql(listing, params)} ORDER BY rank DESC, trace_id, span_id "
+        f"SELECT {', '.join(columns)} FROM {store.requests(listing.selection, params)} AND {high_enough} "
+        f"AND {_listed_sql(listing, periods, params)} ORDER BY rank DESC, trace_id, span_id "
         f"LIMIT {params.integer(listing.limit)}",
         params,
     )

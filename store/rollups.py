@@ -3,14 +3,14 @@
 import secrets
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pyarrow as pa
 
 from sla.request import Layer, Measure
 from sla.selection import Selection
 from sla.spans import INSTANT
-from sla.time import Period, floor_time
+from sla.time import EPOCH, Period, floor_time
 from store.clickhouse import Store
 from store.facts import Cover, Facet, Tile, bucket_sql, facet_for, facts_sql, gaps_sql, grouped_sql
 from store.sql import Params
@@ -24,6 +24,7 @@ STALE = 0
 # These keep a query within ClickHouse's limits on its length. What they leave out is read from requests.
 _MAX_RUNS = 100
 _MAX_TILES = 4000
+_FAR_OFF = datetime(2200, 1, 1, tzinfo=UTC)
 _EVERY_LAYER = Selection().where({"layer": tuple(Layer)})
 
 
@@ -169,16 +170,16 @@ def _without(periods: Sequence[Period], runs: Sequence[Period]) -> list[Period]:
     return [gap for gap in gaps if gap.start < gap.end]
 
 
-def slowest_periods(store: Store, selection: Selection, measure: str, count: int) -> list[Period] | None:
-    """Parts of the range that hold its `count` slowest requests, or None if the roll-ups cannot tell.
+def periods_of_slowest(store: Store, selection: Selection, measure: str, count: int) -> list[Period] | None:
+    """The parts of the range that hold its `count` slowest requests, or None if the roll-ups cannot tell.
 
     Each row of a roll-up knows its slowest request. A request outside the `count` worst rows is therefore
     no slower than `count` others.
     """
     facet = facet_for({name for match in selection.matches for name in match}, list(Measure))
-    if not (facet.name and selection.start and selection.end):
+    if not facet.name:
         return None
-    cover = find_cover(store, [Period(selection.start, selection.end)], [MINUTE, HOUR])
+    cover = find_cover(store, [Period(selection.start or EPOCH, selection.end or _FAR_OFF)], [MINUTE, HOUR])
     if not cover.tiles:
         return None
     params = Params()
@@ -189,7 +190,7 @@ def slowest_periods(store: Store, selection: Selection, measure: str, count: int
         params,
     )
     starts = {row["at"] for row in rows}
-    return _runs([*cover.gaps, *(tile.period for tile in cover.tiles if tile.period.start in starts)])
+    return [*cover.gaps, *(tile.period for tile in cover.tiles if tile.period.start in starts)]
 
 
 def spans_by_minute(store: Store, periods: Sequence[Period]) -> dict[datetime, int]:

@@ -53,7 +53,7 @@ class Params:
         return self.bind(list(values), "Array(Int64)")
 
     def keys(self, values: Iterable[int]) -> str:
-        """Any number of 64-bit hashes. A server takes at most 128 KB in one parameter."""
+        """Any number of unsigned integers, such as hashes. A server takes at most 128 KB in one parameter."""
         listed = list(values)
         # As text, which both the driver and ClickHouse read several times faster than an array.
         pieces = [self.text(str(listed[at : at + 4000])) for at in range(0, len(listed) or 1, 4000)]

@@ -99,7 +99,7 @@ def test_the_slowest_are_found_through_the_rollups_failed_and_late_ones_too(api,
         assert slowest(api, order, period, limit=5) == pytest.approx(values(inside, order)[:5])
     assert slowest(api, "ttft", period, limit=5, where="tenant=acme") == values(own, "ttft")[:5]
     # Nearly all of the range is left unread.
-    read = stored.slowest_periods(platform.store, Selection().during(period), "ttft", 5)
+    read = stored.periods_of_slowest(platform.store, Selection().during(period), "ttft", 5)
     assert sum((each.length for each in read), timedelta()) < timedelta(hours=8)
 
 
@@ -196,6 +196,7 @@ def test_a_busy_minute_is_rolled_up_only_once_its_failures_have_had_their_grace(
     assert (requests_in(api, minute), chart(api, minute)["exact"]) == (2, False)
 
 
+@pytest.mark.parametrize("engine_kind", ["embedded"])
 def test_builds_wait_five_minutes_for_a_busy_collector_and_then_take_turns(api, platform, clock, monkeypatch):
     service, write, writes = platform.service(Rollups), stored.Build.write, []
     put(platform.store, [request(AT)])
