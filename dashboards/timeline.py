@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import streamlit as st
 
@@ -96,7 +96,7 @@ def draw(
     stacked: bool = False,
     axis: str | None = None,
     height: int = plots.HEIGHT,
-    legend: bool = True,
+    legend: Literal["all", "sla", "none"] = "all",
 ) -> None:
     """The lines share one axis. Those with no value at all are left out."""
     quantity = lines[0].quantity
@@ -116,10 +116,10 @@ def draw(
             for at, point in zip(times, line.points, strict=True)
         ]
         trace = (plots.bars if stacked else plots.line)(line.name, middles, values, line.colour, hints)
-        plots.add(figure, trace | ({"width": widths_ms} if stacked else {}))
+        plots.add(figure, trace | {"showlegend": legend == "all"} | ({"width": widths_ms} if stacked else {}))
         drawn.append(line)
-    figure.update_layout(barmode="stack", showlegend=legend)
-    if not legend:
+    figure.update_layout(barmode="stack", showlegend=legend != "none")
+    if legend == "none":
         figure.update_layout(margin_t=8)
     if quantity.is_share:
         figure.update_yaxes(tickformat="~%", minallowed=0)

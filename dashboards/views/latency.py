@@ -44,7 +44,7 @@ def _percentiles(view: View) -> None:
         timeline.percentiles_by_group(view, chart, measure, first, first)
         for column, level in zip(st.columns(2), others, strict=True):
             with column:
-                timeline.percentiles_by_group(view, chart, measure, level, level, legend=False)
+                timeline.percentiles_by_group(view, chart, measure, level, level, legend="none")
     sections.group_table(
         chart,
         words.field(by),

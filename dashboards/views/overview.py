@@ -76,7 +76,7 @@ def _charts(view: View, chart: Json) -> None:
         timeline.percentiles_by_group(view, chart, "ttft", "p99", "ttft", height=340)
     with narrow:
         ui.heading("Traffic and errors", timeline.basis(chart))
-        draw = partial(timeline.draw, view, chart, height=162, legend=False)
+        draw = partial(timeline.draw, view, chart, height=162, legend="none")
         draw(timeline.by_group(chart, timeline.TRAFFIC), "traffic", stacked=True, axis="Requests/min")
         errors = timeline.Line("Error rate", palette.RED, chart["total"]["points"], timeline.ERROR_RATE)
         draw([errors], "errors", axis="Errors (%)")

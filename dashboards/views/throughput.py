@@ -46,8 +46,8 @@ def _replicas(view: View) -> None:
     timeline.draw(view, chart, timeline.by_group(chart, _OUTPUT), "output", stacked=True)
     left, right = st.columns(2, gap="medium")
     with left:
-        ui.heading("Speed of one request", timeline.basis(chart, "tps"))
-        timeline.percentiles_by_group(view, chart, "tps", "p50", "speed")
+        ui.heading("Speed of one request, by replica", timeline.basis(chart, "tps"))
+        timeline.percentiles_by_group(view, chart, "tps", "p50", "speed", legend="sla")
     with right:
         ui.heading(
             "Imbalance", "The busiest replica’s output over the mean of those that serve the same model."
