@@ -1,9 +1,7 @@
 """What charts say once their groups, or two periods, are set side by side."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from statistics import fmean
 
 from pydantic import BaseModel
 
@@ -59,21 +57,6 @@ class Starvation(BaseModel):
     unserved_share: float
     min_requests: int = MIN_STARVED_REQUESTS
     groups: list[Starved]
-
-
-class Imbalance(BaseModel):
-    model: str | None
-    replicas: int
-    # The busiest replica's output tokens over the mean of those that had requests: 1 is even.
-    points: list[float | None]
-
-
-class Imbalances(BaseModel):
-    step_s: int | None
-    times: list[datetime]
-    models: list[Imbalance]
-    # False when there were too many replicas to follow them all.
-    complete: bool
 
 
 def compare(current: Chart, previous: Chart, previous_from: datetime) -> Comparison:
@@ -172,22 +155,3 @@ def find_starved(chart: Chart, wait: timedelta, unserved_share: float) -> Starva
     return Starvation(
         exact=chart.exact, step_s=chart.step_s, wait_ms=wait_ms, unserved_share=unserved_share, groups=groups
     )
-
-
-def find_imbalance(by_model_and_replica: Chart) -> Imbalances:
-    """Only replicas of one model are compared, and only while at least two of them have requests."""
-    chart = by_model_and_replica
-    fleets: dict[str | None, list[Group]] = defaultdict(list)
-    for group in chart.groups:
-        if group.key.get("replica"):
-            fleets[group.key["model"]].append(group)
-    models = []
-    for model, replicas in fleets.items():
-        points = []
-        for moment in zip(*(replica.points for replica in replicas), strict=True):
-            tokens = [point.output_tokens or 0 for point in moment if point]
-            points.append(ratio(max(tokens), fmean(tokens)) if len(tokens) > 1 else None)
-        if any(points):
-            models.append(Imbalance(model=model, replicas=len(replicas), points=points))
-    complete = not any(group.other for group in chart.groups)
-    return Imbalances(step_s=chart.step_s, times=chart.times, models=models, complete=complete)

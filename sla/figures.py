@@ -111,6 +111,21 @@ class Heatmap(BaseModel):
     count: int
 
 
+class Imbalance(BaseModel):
+    model: str | None
+    replicas: int
+    # The busiest replica's output tokens over the mean of those that had requests: 1 is even.
+    points: list[float | None]
+
+
+class Imbalances(BaseModel):
+    step_s: int | None
+    times: list[datetime]
+    models: list[Imbalance]
+    # False when there were too many models to give them all.
+    complete: bool
+
+
 def figures_of(
     sums: Mapping[str, Any], measures: Mapping[str, Percentiles], seconds: float | None
 ) -> Figures:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from sla.selection import Selection
-from store.charts import Question
+from store.chart_plan import Question
 from store.clickhouse import Store
 from store.facts import Facet, facet_for, facts_sql
 from store.rollups import GRAINS, find_cover

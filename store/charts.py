@@ -1,20 +1,19 @@
-"""Figures by group and over time: from the requests when they are few, else from the roll-ups."""
+"""Figures by group and over time, heatmaps and imbalance."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
-from sla.errors import BadInput
 from sla.figures import (
-    ATTEMPT_LABELS,
     PERCENTILES,
     Chart,
     Figures,
     Group,
     Heatmap,
+    Imbalance,
+    Imbalances,
     Percentiles,
     figures_of,
     per_unit,
@@ -22,109 +21,24 @@ from sla.figures import (
 )
 from sla.request import Measure, Outcome
 from sla.selection import Selection
-from sla.time import Period, epoch_us, floor_time, parse_duration
+from sla.time import Period
+from store.chart_plan import Plan, Question, intervals_of, plan_chart
 from store.clickhouse import Store
-from store.facts import (
-    GROWTH,
-    ZERO_BIN,
-    Cover,
-    Facet,
-    bin_value,
-    bucket_sql,
-    facet_for,
-    facts_sql,
-    is_attempts,
-)
-from store.rollups import GRAINS, find_cover, holds_more_than
+from store.facts import GROWTH, ZERO_BIN, Cover, bin_value, bucket_sql, facts_sql, is_attempts
 from store.sql import Params
 from store.stats import NEAREST_RANK_NUDGE
 
-MAX_POINTS = 100
-_MIN_POINTS = 12
 _MAX_BANDS = 36
-_STEPS = [
-    *map(parse_duration, ("10s", "30s", "1m", "2m", "5m", "10m", "15m", "1h", "2h", "3h", "12h")),
-    *map(parse_duration, ("1d", "2d", "1w", "4w", "13w", "52w")),
-]
-# With more spans than this to scan, a series takes a longer step if that lets it use roll-ups.
-_SCAN_LIMIT = 2_000_000
 _LEVELS = ", ".join(f"{Decimal(percentile) / 100 - NEAREST_RANK_NUDGE:f}" for percentile in PERCENTILES)
 _OTHER = 0
 
 
-@dataclass(frozen=True)
-class Question:
-    """`selection` has both a start and an end."""
-
-    selection: Selection
-    by: Sequence[str] = ()
-    measures: Sequence[str] = ()
-    over_time: bool = False
-    max_groups: int = 8
-    # HOPS or ATTEMPTS, to count those instead of requests.
-    facet: Facet | None = None
-
-    @property
-    def period(self) -> Period:
-        assert self.selection.start and self.selection.end
-        return Period(self.selection.start, self.selection.end)
-
-
-@dataclass(frozen=True)
-class _Plan:
-    facet: Facet
-    cover: Cover
-    step: timedelta | None
-
-    @property
-    def exact(self) -> bool:
-        return not self.cover.tiles
-
-
-def _plan(store: Store, question: Question, exact_up_to: int | None) -> _Plan:
-    period = question.period
-    labels = {*question.by, *(name for match in question.selection.matches for name in match)}
-    facet = facet_for(labels, question.measures, question.facet)
-    needed = (*question.by, "layer", "outcome", "status", *(ATTEMPT_LABELS if is_attempts(facet) else ()))
-    facet = replace(facet, labels=list(dict.fromkeys(needed)), measures=question.measures, worst=())
-    step = _step(period) if question.over_time else None
-    if exact_up_to is None or not facet.name or not holds_more_than(store, [period], exact_up_to):
-        return _Plan(facet, Cover([], [period]), step)
-    if step is None:
-        return _Plan(facet, find_cover(store, [period], GRAINS), None)
-    plans = []
-    for longer in (step, *(grain for grain in GRAINS if step < grain <= period.length / _MIN_POINTS)):
-        cover = find_cover(store, [period], [grain for grain in GRAINS if not longer % grain])
-        plans.append(_Plan(facet, cover, longer))
-        if not holds_more_than(store, cover.gaps, max(exact_up_to, _SCAN_LIMIT)):
-            return plans[-1]
-    return next((plan for plan in plans if plan.cover.tiles), plans[0])
-
-
-def _step(period: Period) -> timedelta:
-    for step in _STEPS:
-        if period.length / step <= MAX_POINTS:
-            return step
-    raise BadInput(f"a chart cannot span more than {MAX_POINTS} years")
-
-
-def _intervals(period: Period, step: timedelta | None) -> dict[int, Period]:
-    """By their bucket's start in microseconds, each cut to the period."""
-    intervals = {}
-    if step:
-        start = floor_time(period.start, step)
-        while start < period.end:
-            intervals[epoch_us(start)] = Period(max(start, period.start), min(start + step, period.end))
-            start += step
-    return intervals
-
-
 def read_chart(store: Store, question: Question, exact_up_to: int | None) -> Chart:
     """The busiest groups come first, and the rest are summed up as one more."""
-    plan = _plan(store, question, exact_up_to)
+    plan = plan_chart(store, question, exact_up_to)
     keys = _busiest_keys(store, question, plan) if question.by else []
     rows = _read_cells(store, question, plan, keys)
-    intervals = _intervals(question.period, plan.step)
+    intervals = intervals_of(question.period, plan.step)
     now = store.clock()
 
     def figures(row: dict[str, Any], period: Period) -> Figures:
@@ -164,7 +78,7 @@ def _key_sql(by: Sequence[str]) -> str:
     return "[" + ", ".join(f"ifNull(toString({name}), '')" for name in by) + "]"
 
 
-def _busiest_keys(store: Store, question: Question, plan: _Plan) -> list[list[str]]:
+def _busiest_keys(store: Store, question: Question, plan: Plan) -> list[list[str]]:
     params = Params()
     counts = (
         plan.facet
@@ -182,7 +96,7 @@ def _busiest_keys(store: Store, question: Question, plan: _Plan) -> list[list[st
 
 
 def _read_cells(
-    store: Store, question: Question, plan: _Plan, keys: list[list[str]]
+    store: Store, question: Question, plan: Plan, keys: list[list[str]]
 ) -> dict[tuple[int | None, int | None], dict[str, Any]]:
     """By the group's place among `keys` and the bucket's start. None stands for all of them."""
     params = Params()
@@ -208,7 +122,7 @@ def _read_cells(
         for row in rows
     }
     # Grouping no rows gives no total either.
-    return cells or _read_cells(store, replace(question, by=()), _Plan(plan.facet, Cover([], []), None), [])
+    return cells or _read_cells(store, replace(question, by=()), Plan(plan.facet, Cover([], []), None), [])
 
 
 def _place_sql(by: Sequence[str], keys: list[list[str]], params: Params) -> str:
@@ -230,7 +144,7 @@ def _place_sql(by: Sequence[str], keys: list[list[str]], params: Params) -> str:
     )
 
 
-def _aggregates(plan: _Plan, measures: Sequence[str]) -> list[str]:
+def _aggregates(plan: Plan, measures: Sequence[str]) -> list[str]:
     prefix = "attempt_" if is_attempts(plan.facet) else ""
     columns = [
         *(f"sum(sum_{name}) AS n_{name}" for name in plan.facet.sums),
@@ -271,7 +185,7 @@ def _mixed_layers(layers: Sequence[str]) -> list[str]:
 def read_heatmap(store: Store, selection: Selection, measure: Measure, exact_up_to: int | None) -> Heatmap:
     """Counts of requests by time and by band of the measure. Bands are whole bins, so counts are exact."""
     question = Question(selection, measures=[measure], over_time=True)
-    plan = _plan(store, question, exact_up_to)
+    plan = plan_chart(store, question, exact_up_to)
     assert plan.step
     params = Params()
     cells = store.table(
@@ -280,7 +194,7 @@ def read_heatmap(store: Store, selection: Selection, measure: Measure, exact_up_
         f"ARRAY JOIN {measure}_bins AS bin, {measure}_counts AS in_bin GROUP BY start, bin",
         params,
     ).to_pydict()
-    intervals = _intervals(question.period, plan.step)
+    intervals = intervals_of(question.period, plan.step)
     bins = set(cells["bin"]) - {ZERO_BIN} or {0}
     lowest = min(bins)
     width = math.ceil((max(bins) - lowest + 1) / _MAX_BANDS)
@@ -294,4 +208,46 @@ def read_heatmap(store: Store, selection: Selection, measure: Measure, exact_up_
         edges=[GROWTH ** (lowest - 1 + band * width) / per_unit(measure) for band in range(bands + 1)],
         counts=[[count or None for count in band.values()] for band in counts],
         count=sum(cells["requests"]),
+    )
+
+
+def read_imbalance(store: Store, selection: Selection, exact_up_to: int | None) -> Imbalances:
+    """Only replicas of one model are compared, and only while at least two of them have requests."""
+    question = Question(selection, ["model", "replica"], over_time=True)
+    plan = plan_chart(store, question, exact_up_to)
+    assert plan.step
+    params = Params()
+    facet = replace(plan.facet, labels=question.by, sums=["output_tokens"])
+    by_replica = (
+        f"SELECT model, replica, {bucket_sql(plan.step, params)} AS start, "
+        "ifNull(sum(sum_output_tokens), 0) AS tokens "
+        f"FROM {facts_sql(store, facet, plan.cover, selection, params)} WHERE replica != '' "
+        "GROUP BY model, replica, start"
+    )
+    by_interval = (
+        "SELECT model, start, groupArray(replica) AS serving, sum(tokens) AS output, "
+        f"if(count() > 1 AND output > 0, max(tokens) / avg(tokens), NULL) AS point FROM ({by_replica}) "
+        "GROUP BY model, start"
+    )
+    rows = store.rows(
+        "SELECT model, uniqExactArray(serving) AS replicas, "
+        "CAST(groupArrayIf((start, point), point IS NOT NULL), 'Map(Int64, Float64)') AS points "
+        f"FROM ({by_interval}) GROUP BY model HAVING notEmpty(points) "
+        f"ORDER BY sum(output) DESC, model LIMIT {params.integer(question.max_groups + 1)}",
+        params,
+    )
+    intervals = intervals_of(question.period, plan.step)
+    models = [
+        Imbalance(
+            model=row["model"] or None,
+            replicas=row["replicas"],
+            points=list(map(dict(row["points"]).get, intervals)),
+        )
+        for row in rows[: question.max_groups]
+    ]
+    return Imbalances(
+        step_s=int(plan.step.total_seconds()),
+        times=[interval.start for interval in intervals.values()],
+        models=models,
+        complete=len(models) == len(rows),
     )

@@ -86,7 +86,7 @@ def _imbalance(view: View, imbalance: Json) -> None:
         plots.add(figure, plots.line(model, middles, points, colours[model], hints))
     plots.show(figure, "_imbalance")
     if not imbalance["complete"]:
-        ui.note("Only the busiest replicas are compared. Filter by model to see the rest.")
+        ui.note("Only the busiest models are shown. Filter by model to see the rest.")
 
 
 def _layer_rate(layer: str, figures: Json) -> float | None:

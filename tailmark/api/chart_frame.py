@@ -13,7 +13,7 @@ from sla.request import Layer
 from sla.selection import Match, Selection, parse_match
 from sla.time import EPOCH, parse_instant, parse_zone
 from store.chart_frame import label_values, latest_request, start_of_latest
-from store.charts import Question
+from store.chart_plan import Question
 from tailmark.api.dependencies import Reader, Running, Selected, Stitched
 from tailmark.platform import Platform
 from tailmark.services.chart_context import ChartContext, chart_context, contracts_in_view

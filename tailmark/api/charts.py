@@ -7,10 +7,11 @@ from fastapi import APIRouter, Depends, Query
 
 from sla import comparisons
 from sla.errors import BadInput
-from sla.figures import HOP, PROMPT_SIZE, Chart, Heatmap
+from sla.figures import HOP, PROMPT_SIZE, Chart, Heatmap, Imbalances
 from sla.request import Measure
 from sla.selection import Selection, check_label, suggestion
-from store.charts import Question, read_chart, read_heatmap
+from store.chart_plan import Question
+from store.charts import read_chart, read_heatmap, read_imbalance
 from store.facts import ATTEMPTS, HOPS
 from tailmark.api import chart_frame
 from tailmark.api.chart_frame import with_chart_range
@@ -120,7 +121,6 @@ def starvation(charting: Charted, by: By = "request_class") -> comparisons.Starv
 
 
 @router.get("/imbalance")
-def imbalance(charting: Charted) -> comparisons.Imbalances:
-    """How unevenly each model's output tokens fall on its replicas."""
-    question = Question(charting.selection, ["model", "replica"], over_time=True, max_groups=MAX_GROUPS)
-    return comparisons.find_imbalance(charting.read(question))
+def imbalance(charting: Charted) -> Imbalances:
+    """How unevenly output tokens fall on the replicas of each of the 8 busiest models."""
+    return read_imbalance(charting.platform.store, charting.selection, charting.exact_up_to)

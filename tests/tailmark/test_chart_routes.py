@@ -211,8 +211,15 @@ def test_imbalance_compares_only_the_replicas_of_one_model(api, store):
             for model, replica, tokens in output
         ],
     )
+    alone, silent = AT + timedelta(hours=1), AT + timedelta(hours=2)
+    put(store, [request(alone, model="large", replica="d", output_tokens=7)])
+    put(store, [request(silent, model="large", replica=name, outcome="error") for name in "ab"])
+    fleet = AT + timedelta(hours=3)
+    put(store, [request(fleet, model="large", replica=f"r{n}", output_tokens=n) for n in range(1, 200)])
+
     (model,) = get(api, "charts/imbalance")["models"]
-    assert (model["model"], model["points"][:2]) == ("large", [1.5, None])
+    assert (model["model"], model["replicas"]) == ("large", 202)
+    assert model["points"][:5] == [1.5, None, None, 199 / 100, None]
 
 
 def test_the_slowest_are_right_even_when_resends_crowd_the_top(api, store):
