@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 def scratch() -> Iterator[Workplace]:
     with (
         TemporaryDirectory(prefix="tailmark-benchmark-") as folder,
-        closing(Workplace(Path(folder))) as place,
+        closing(Workplace(Path(folder), forked=False)) as place,
     ):
         yield place
 

@@ -14,9 +14,9 @@ from tailmark.api.door import Door
 from tailmark.config import Config, load_config
 from tailmark.local import serve_in_thread
 from tailmark.platform import Platform
+from tailmark.services import rollups
 from tests.support.clickhouse_server import two_shards
 from tests.support.databases import Database
-from tests.support.forks import run_forked
 from tests.support.processes import Workplace
 
 hypothesis_settings.register_profile(
@@ -116,6 +116,12 @@ def configure(platform, tmp_path):
     return apply
 
 
+@pytest.fixture
+def main_facet_only(monkeypatch):
+    """Makes roll-ups several times quicker to build, for a test that asks for no other facet."""
+    monkeypatch.setattr(rollups, "STORED_FACETS", rollups.STORED_FACETS[:1])
+
+
 @pytest.fixture(scope="session")
 def served_app():
     """Routes are slow to build, so the tests share them. They keep their state in the platform."""
@@ -136,5 +142,5 @@ def api(served_app, platform):
 
 @pytest.fixture
 def workplace(tmp_path):
-    with closing(Workplace(tmp_path, run_forked)) as workplace:
+    with closing(Workplace(tmp_path)) as workplace:
         yield workplace

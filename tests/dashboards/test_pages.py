@@ -38,6 +38,7 @@ EXPECTED = {
     "Throughput and cache: 429s and attempts": "large / (not set)",
     "Throughput and cache: Fallbacks, hedges and pools": "on-demand",
     "Requests": "Open the trace",
+    "Requests: Failed": "✕ ",
     "Alerts": "not been evaluated",
     "Alerts: History": "No alert fired",
     "Alerts: Deliveries": "Nothing has been sent",
@@ -54,10 +55,10 @@ window.setInterval = (tick, ms) => every(ms === 10000 ? (window.refresh = tick, 
 """
 
 
-def visit_all(visitor):
+def visit_all(visitor, **options):
     """The text of every page and tab, none of which may fail."""
     texts = {}
-    for name, open_it in visitor.tour():
+    for name, open_it in visitor.tour(**options):
         open_it()
         texts[name] = visitor.text()
         assert not visitor.main.locator('[data-testid="stException"], .tm-notice.tm-bad').count(), texts[name]
@@ -89,7 +90,7 @@ def test_every_page_is_drawn_and_keeps_the_view_and_contacts_nobody_else(visitor
 def test_an_empty_store_shows_how_to_send_the_first_span(visitor):
     visitor.url = visitor.url.replace("127.0.0.1", "localhost")
     visitor.open()
-    texts = visit_all(visitor)
+    texts = visit_all(visitor, lists=False)
     for name in (
         "Overview",
         "Latency: Heatmap",
@@ -101,7 +102,9 @@ def test_an_empty_store_shows_how_to_send_the_first_span(visitor):
         assert "OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:" in texts[name], name
 
 
-def test_an_approximate_percentile_says_so_and_a_priority_keeps_its_colour(visitor, platform, configure):
+def test_an_approximate_percentile_says_so_and_a_priority_keeps_its_colour(
+    visitor, platform, configure, main_facet_only
+):
     configure(CONFIGURATION.replace("dashboard: {", "dashboard: {exact_up_to: 0, "))
     put(platform.store, varied_requests(length=timedelta(days=2)))
     rollups.catch_up(platform)

@@ -1,8 +1,10 @@
 """The dashboards as `tailmark serve` runs them."""
 
+import gzip
 import socket
 import ssl
 from contextlib import closing
+from itertools import islice
 
 import psutil
 import pytest
@@ -43,7 +45,9 @@ def test_over_tls_each_token_sees_its_own_figures_of_stats_and_the_pages_die_wit
     authority.configure_trust(trust)
     workplace.configure(CONFIGURATION)
     server = workplace.serve(dashboard=True, scheme="https", verify=trust)
-    workplace.run("import", ROOT / "tests/data/month/requests.csv.gz")
+    with gzip.open(ROOT / "tests/data/month/requests.csv.gz") as month:
+        (workplace.folder / "some.csv").write_bytes(b"".join(islice(month, 3000)))
+    workplace.run("import", "some.csv")
     url = f"https://127.0.0.1:{server.dashboard_port}"
     wait_until_served(url, verify=trust)
     stats = workplace.json("stats", "--from=2026-10-01", "--to=2026-11-01", "--by=tenant")["groups"]

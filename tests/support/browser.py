@@ -103,7 +103,7 @@ class Visitor:
     def choose(self, name):
         self.click(self.main.get_by_role("radio", name=name, exact=True))
 
-    def tour(self):
+    def tour(self, *, lists=True):
         """Each page, tab and list of requests: its name, and the action that opens it from the one before."""
         titles = self.page.get_by_test_id("stSidebarNavLink").all_inner_texts()
         titles = [title.splitlines()[-1] for title in titles]
@@ -111,7 +111,7 @@ class Visitor:
             yield title, lambda title=title: self.go(title)
             for name in self.page.get_by_role("tab", selected=False).all_inner_texts():
                 yield f"{title}: {name}", lambda name=name: self.tab(name)
-            if title == "Requests":
+            if lists and title == "Requests":
                 for name in self.main.get_by_role("radio", checked=False).all_inner_texts():
                     yield f"{title}: {name}", lambda name=name: self.choose(name)
 

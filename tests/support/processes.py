@@ -11,6 +11,8 @@ from pathlib import Path
 
 import httpx
 
+from tests.support.forks import Fork, run_forked
+
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "tailmark"]
 
@@ -52,16 +54,17 @@ def run_afresh(arguments, folder, variables):
 class Workplace:
     """A folder to run commands in, with its own tailmark.yaml and data."""
 
-    def __init__(self, folder, runner=run_afresh):
+    def __init__(self, folder, *, forked=True):
         self.folder = folder
-        self._runner = runner
+        self._forked = forked
         self._servers = []
 
     def configure(self, text):
         (self.folder / "tailmark.yaml").write_text(text, encoding="utf-8")
 
     def run(self, *arguments, expect=0, **variables):
-        done = self._runner(list(map(str, arguments)), self.folder, environment(**variables))
+        runner = run_forked if self._forked else run_afresh
+        done = runner(list(map(str, arguments)), self.folder, environment(**variables))
         assert done.returncode == expect, done.stdout + done.stderr
         return done
 
@@ -69,7 +72,9 @@ class Workplace:
         return json.loads(self.run(*arguments, "--json", **options).stdout)
 
     def serve(self, *arguments, command="serve", dashboard=False, **options):
-        server = ServerProcess(self.folder, command, arguments, dashboard, **options)
+        server = ServerProcess(
+            self.folder, command, arguments, dashboard, **{"forked": self._forked, **options}
+        )
         self._servers.append(server)
         server.start()
         return server
@@ -81,7 +86,9 @@ class Workplace:
 
 
 class ServerProcess:
-    def __init__(self, folder, command, arguments, dashboard, scheme="http", verify=False, launcher=()):
+    def __init__(
+        self, folder, command, arguments, dashboard, *, forked, scheme="http", verify=False, launcher=()
+    ):
         self.http_port, self.grpc_port, self.dashboard_port = free_port(), free_port(), free_port()
         self.url = f"{scheme}://127.0.0.1:{self.http_port}"
         self.dashboard_url = f"http://127.0.0.1:{self.dashboard_port}"
@@ -90,7 +97,8 @@ class ServerProcess:
         self._log = folder / f"server-{self.http_port}.log"
         ports = [f"--http-port={self.http_port}", f"--grpc-port={self.grpc_port}"]
         pages = f"--dashboard-port={self.dashboard_port}" if dashboard else "--no-dashboard"
-        self._command = [*launcher, *COMMAND, command, *ports, pages, *map(str, arguments)]
+        self._arguments = [command, *ports, pages, *map(str, arguments)]
+        self._forked, self._launcher = forked, launcher
 
     def start(self):
         self.launch()
@@ -98,9 +106,13 @@ class ServerProcess:
 
     def launch(self):
         with self._log.open("ab") as log:
-            self.process = subprocess.Popen(
-                self._command, cwd=self._folder, env=environment(), stdout=log, stderr=log
-            )
+            if self._forked:
+                self.process = Fork(self._arguments, self._folder, environment(), (log.name, log.name))
+            else:
+                command = [*self._launcher, *COMMAND, *self._arguments]
+                self.process = subprocess.Popen(
+                    command, cwd=self._folder, env=environment(), stdout=log, stderr=log
+                )
 
     def output(self):
         return self._log.read_text()

@@ -20,7 +20,7 @@ from tests.support.requests import put, request
 
 def test_the_demo_prints_a_dashboard_and_a_pdf_goes_on_live_and_leaves_nothing_running(workplace):
     workplace.configure("this is: [not the demo's configuration")
-    demo = workplace.serve(command="demo", dashboard=True)
+    demo = workplace.serve(command="demo", dashboard=True, forked=False)
 
     pdf = PdfReader(re.search(r"\S+\.pdf", demo.output())[0])
     assert "simulated" in pdf.pages[0].extract_text().lower()

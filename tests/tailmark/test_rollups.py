@@ -18,6 +18,7 @@ from tests.support.requests import put, request
 
 DAY = Period(START, START + timedelta(days=1))
 AT = START + timedelta(hours=5, minutes=30)
+main_only = pytest.mark.usefixtures("main_facet_only")
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +79,7 @@ def slowest(api, order, period=DAY, **params):
     return [each["tps" if order == "tps" else f"{order}_ms"] for each in found]
 
 
+@main_only
 def test_the_slowest_are_found_through_the_rollups_failed_and_late_ones_too(api, platform):
     def values(rows, order):
         if order != "tps":
@@ -103,6 +105,7 @@ def test_the_slowest_are_found_through_the_rollups_failed_and_late_ones_too(api,
     assert sum((each.length for each in read), timedelta()) < timedelta(hours=8)
 
 
+@main_only
 def test_a_late_span_counts_at_once_and_a_resend_never(api, platform):
     first = [request(AT, ttft_ms=100) for _ in range(3)]
     put(platform.store, first)
@@ -118,6 +121,7 @@ def test_a_late_span_counts_at_once_and_a_resend_never(api, platform):
     assert figures["total"]["figures"]["measures"]["ttft"]["p99"] == pytest.approx(9000, rel=0.01)
 
 
+@main_only
 def test_a_group_vanishes_when_stitching_moves_its_request(api, platform):
     next_hour = START + timedelta(hours=6)
     call = request(next_hour - timedelta(seconds=1), layer="engine", endpoint="engine", parent_id=b"envelope")
@@ -132,6 +136,7 @@ def test_a_group_vanishes_when_stitching_moves_its_request(api, platform):
         rollups.catch_up(platform)
 
 
+@main_only
 def test_deleted_requests_leave_the_figures_and_then_the_disk(api, platform):
     put(platform.store, [request(AT, tenant="gone"), request(AT, tenant="kept")])
     rollups.catch_up(platform)
@@ -146,6 +151,7 @@ def test_deleted_requests_leave_the_figures_and_then_the_disk(api, platform):
     assert (requests_in(api), chart(api)["exact"]) == (1, False)
 
 
+@main_only
 def test_a_span_that_arrives_during_a_build_is_not_hidden_by_it(api, platform, monkeypatch):
     put(platform.store, [request(AT)])
     write, late = stored.Build.write, [request(AT)]
@@ -161,6 +167,7 @@ def test_a_span_that_arrives_during_a_build_is_not_hidden_by_it(api, platform, m
     assert requests_in(api) == 2
 
 
+@main_only
 def test_a_build_that_fails_halfway_is_never_read_and_is_redone_after_a_restart(api, platform, monkeypatch):
     put(platform.store, [request(AT), request(AT)])
     with monkeypatch.context() as broken:
@@ -173,6 +180,7 @@ def test_a_build_that_fails_halfway_is_never_read_and_is_redone_after_a_restart(
     assert (requests_in(api), chart(api)["exact"]) == (2, False)
 
 
+@main_only
 def test_charts_read_the_requests_when_a_stale_rollup_cannot_be_withdrawn(api, platform, monkeypatch):
     put(platform.store, [request(AT)])
     rollups.catch_up(platform)
@@ -181,6 +189,7 @@ def test_charts_read_the_requests_when_a_stale_rollup_cannot_be_withdrawn(api, p
     assert requests_in(api) == 2
 
 
+@main_only
 def test_a_busy_minute_is_rolled_up_only_once_its_failures_have_had_their_grace(
     api, platform, clock, monkeypatch
 ):

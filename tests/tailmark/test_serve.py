@@ -18,7 +18,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
 from collector.intake import MAX_BODY_BYTES
-from tests.support.forks import run_forked
 from tests.support.otlp import export, send, span, total
 from tests.support.processes import Workplace, eventually, free_port
 
@@ -27,7 +26,7 @@ EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
-    with closing(Workplace(tmp_path_factory.mktemp("served"), run_forked)) as workplace:
+    with closing(Workplace(tmp_path_factory.mktemp("served"))) as workplace:
         workplace.configure("notice: first")
         yield workplace, workplace.serve()
 
@@ -172,7 +171,7 @@ def test_sigterm_answers_every_export_that_it_stores_and_waits_for_no_long_job(w
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
         workplace.configure(f"probes: [{{name: hangs, url: '{url}', model: any, every: 1h, timeout: 10m}}]")
-        server = workplace.serve()
+        server = workplace.serve(forked=False)
         with silent.accept()[0], senders(server.url, retrying=False) as acknowledged:
             wait_for_more(acknowledged)
             assert server.stop() == 0
