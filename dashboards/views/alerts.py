@@ -129,7 +129,7 @@ def _episode_rows(view: View, episode: Json, sent: bool) -> list[dict[str, ui.Ce
         for alert in alerts[:_MAX_IN_EPISODE]
     ]
     if more := len(alerts) - len(rows):
-        rows.append(dict.fromkeys(rows[0], "") | {"Summary": f"and {more:,} more"})
+        rows.append({**dict.fromkeys(rows[0], ""), "Summary": f"and {more:,} more"})
     for first in rows[:1]:
         first["Severity"] = ui.Badge(episode["severity"], "bad" if episode["severity"] == "page" else "warn")
         first["Resolved"] = (

@@ -12,6 +12,13 @@ from dashboards.view import View, current_view
 
 _MONTHS = 24
 _MAX_BURN_DOWNS = 6
+_EXAMPLE = """\
+contracts:
+  - name: acme
+    match: {tenant: acme}
+    objectives:
+      - {name: uptime, measure: uptime, target: 99.9}
+      - {name: first-token, measure: ttft, at_most: 1.5s, target: 99}"""
 
 
 def render() -> None:
@@ -19,6 +26,7 @@ def render() -> None:
     names = [contract["name"] for contract in view.api.get("/contracts")["contracts"]]
     if not names:
         ui.notice(promises.NO_CONTRACTS)
+        st.code(_EXAMPLE, language="yaml")
         return
     controls = st.container(horizontal=True, vertical_alignment="bottom")
     name = controls.selectbox("Contract", names, key="contract", bind="query-params", width=260)
