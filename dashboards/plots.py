@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta, timezone, tzinfo
 from html import escape
 from itertools import groupby, pairwise
-from typing import Any
+from typing import Any, Literal
 
 import plotly.graph_objects as go
 import streamlit as st
@@ -122,12 +122,14 @@ def add_sla_lines(figure: go.Figure, view: View, measure: str) -> None:
         add(figure, {**trace, **style, "type": "scatter"})
 
 
-def use_log_scale(figure: go.Figure) -> None:
+def use_log_scale(figure: go.Figure, along: Literal["x", "y"] = "y") -> None:
     """Unless a value is zero, which it could not show, or the values are too close to need it."""
-    values = [value for trace in figure.data for value in trace.y if value is not None]
+    values = [value for trace in figure.data for value in trace[along] if value is not None]
     if values and 0 < 10 * min(values) < max(values):
-        title = f"{figure.layout.yaxis.title.text}, log scale"
-        figure.update_yaxes(type="log", tickvals=LOG_TICKS, tickformat=",", title_text=title)
+        axis = figure.layout[f"{along}axis"]
+        axis.update(
+            type="log", tickvals=LOG_TICKS, tickformat=",", title_text=f"{axis.title.text}, log scale"
+        )
 
 
 def show(figure: go.Figure, key: str, on_select: Callable[[], None] | None = None) -> None:

@@ -3,7 +3,7 @@
 import plotly.graph_objects as go
 import streamlit as st
 
-from dashboards import palette, plots, sections, ui, words
+from dashboards import palette, plots, promises, sections, ui, words
 from dashboards.client import Json
 from dashboards.view import View, current_view
 from dashboards.views import planning_size
@@ -18,7 +18,7 @@ _BREAKDOWNS = {
     "prompt_size": "Prompt size",
 }
 _DOT = {"color": palette.BLUE, "size": 10}
-# A ring, so that it hides no dot at the same height.
+# A ring, so that it hides no dot at the same place.
 _MARKERS = {
     "overall": _DOT,
     "urgent": _DOT,
@@ -96,11 +96,12 @@ def _show(view: View, plan: Json) -> None:
 def _first_token_figure(results: dict[str, Json]) -> go.Figure:
     split = all(result["urgent"] and result["others"] for result in results.values())
     groups = {"Urgent requests": "urgent", "The others": "others"} if split else {"All requests": "overall"}
-    figure = plots.plain_figure("", "P99 time to first token, ms")
+    figure = plots.plain_figure("P99 time to first token (ms)", "", height=120 + 24 * len(results))
     for title, group in groups.items():
         times = [result[group]["ttft_ms"]["p99"] for result in results.values()]
-        figure.add_scatter(x=list(results), y=times, name=title, mode="markers", marker=_MARKERS[group])
-    plots.use_log_scale(figure)
+        figure.add_scatter(x=times, y=list(results), name=title, mode="markers", marker=_MARKERS[group])
+    plots.use_log_scale(figure, "x")
+    figure.update_xaxes(showgrid=True).update_yaxes(type="category", autorange="reversed")
     return figure
 
 
@@ -148,7 +149,7 @@ def _details(results: dict[str, Json], advised: str) -> None:
                 "Contract": verdict["contract"],
                 "Objective": verdict["objective"],
                 "Verdict": ui.Badge(verdict["status"].replace("_", " "), tones[verdict["status"]]),
-                "Attainment": words.share(verdict["attainment"] and verdict["attainment"] / 100),
+                "Attainment": promises.percent(verdict["attainment"]),
                 "Target": f"{verdict['target']:g}%",
             }
             for verdict in results[name]["contracts"]

@@ -29,7 +29,7 @@ _MILLISECONDS = {"ttft_ms": "TTFT (ms)", "queue_wait_ms": "Queue (ms)", "e2e_ms"
 
 def render() -> None:
     view = current_view()
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    with st.container(horizontal=True):
         listing = sections.choice("List", _LISTS, "list")
         trace_id = st.text_input("Trace id", key="trace", bind="query-params", width=250).strip()
     question = {"trace_id": trace_id} if trace_id else _QUESTIONS.get(listing, {"order": listing})

@@ -87,7 +87,7 @@ def test_every_page_is_drawn_and_keeps_the_view_and_contacts_nobody_else(visitor
     assert hosts - {None, "127.0.0.1"} == set()
 
 
-def test_an_empty_store_shows_how_to_send_the_first_span(visitor):
+def test_an_empty_store_shows_how_to_send_the_first_span_and_write_a_contract(visitor, configure):
     visitor.url = visitor.url.replace("127.0.0.1", "localhost")
     visitor.open()
     texts = visit_all(visitor, lists=False)
@@ -100,6 +100,8 @@ def test_an_empty_store_shows_how_to_send_the_first_span(visitor):
         "Sources",
     ):
         assert "OTEL_EXPORTER_OTLP_ENDPOINT=http://localhost:" in texts[name], name
+    example = texts["Compliance"][texts["Compliance"].index("contracts:") :]
+    assert [contract.name for contract in configure(example).contracts] == ["acme"]
 
 
 def test_an_approximate_percentile_says_so_and_a_priority_keeps_its_colour(
