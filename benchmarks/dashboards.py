@@ -34,7 +34,7 @@ contracts:
       - {name: on-time, measure: deadline, target: 99}
     exclusions: [{name: maintenance, start: 2024-01-07T02:00, duration: 30m, rrule: FREQ=WEEKLY}]
 """
-ROUNDS = 3
+ROUNDS = 5
 
 
 def prepare(folder: Path, requests: int) -> None:
@@ -60,6 +60,8 @@ def time_pages(url: str) -> None:
                 assert not visitor.main.locator('[data-testid="stException"], .tm-notice.tm-bad').count(), (
                     name
                 )
+            # It has no chart and reads no request, so this is the cost of loading Streamlit.
+            times["Planning, from a link"].append(seconds(lambda: visitor.open("planning?from=now-30d")))
             # Forgets the open tabs, so that each round opens the same ones.
             times["Overview, from a link"].append(seconds(lambda: visitor.open("?from=now-30d")))
     for name, taken in times.items():
