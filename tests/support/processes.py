@@ -98,7 +98,8 @@ class ServerProcess:
         ports = [f"--http-port={self.http_port}", f"--grpc-port={self.grpc_port}"]
         pages = f"--dashboard-port={self.dashboard_port}" if dashboard else "--no-dashboard"
         self._arguments = [command, *ports, pages, *map(str, arguments)]
-        self._forked, self._launcher = forked, launcher
+        # A launcher needs a command line to run, which a fork does not have.
+        self._forked, self._launcher = forked and not launcher, launcher
 
     def start(self):
         self.launch()

@@ -45,7 +45,7 @@ def disk(tmp_path):
 
 def test_a_full_disk_defers_spans_and_loses_none(workplace, disk):
     workplace.configure("store: {min_free_mb: 0}")
-    server = workplace.serve(forked=False, launcher=disk.launcher)
+    server = workplace.serve(launcher=disk.launcher)
     first, second = ([span() for _ in range(10)] for _ in range(2))
     send(server.http, first).raise_for_status()
     assert total(server.http)["requests"] == 10
