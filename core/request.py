@@ -57,7 +57,9 @@ class Measure(StrEnum):
 # The `service` of the spans that Tailmark's own gateway sends.
 GATEWAY_SERVICE = "tailmark-gateway"
 UNSET_PRIORITY = "unset"
-CACHE_HITS = ("prompt", "semantic", "template")
+# These stand in for the model, so such a request was on no replica.
+CACHED_ANSWERS = ("exact", "semantic")
+CACHE_HITS = ("prompt", "template", *CACHED_ANSWERS)
 CACHE_MISS = "miss"
 # Any other `fallback_tier` means that a fallback answered.
 PRIMARY_TIERS = ("", "0", "primary")

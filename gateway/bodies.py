@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -20,7 +21,8 @@ _OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _USUAL_OUTPUT_TOKENS = 256
 _BYTES_PER_TOKEN = 4
 # An image or a file costs far fewer tokens than its base64 has characters.
-_ATTACHMENT, _ATTACHMENT_TOKENS = re.compile(rb'(?:base64,|"data":\s*")[A-Za-z0-9+/\\=]{4000,}'), 1000
+_ATTACHMENT_BYTES, _ATTACHMENT_TOKENS = 4000, 1000
+_ATTACHMENT = re.compile(rb'(?:base64,|"data":\s*")[A-Za-z0-9+/\\=]{%d,}' % _ATTACHMENT_BYTES)
 
 
 class RequestBody:
@@ -61,14 +63,25 @@ class RequestBody:
             fields["stream_options"] = _raw(self._usage_options)
         return msgspec.json.encode(fields)
 
-    def expected_tokens(self) -> tuple[int, int]:
-        """Input and output, for limits, until the answer gives the true counts."""
+    @cached_property
+    def input_tokens(self) -> int:
+        """An estimate, until the answer gives the true count."""
         size, attachments = len(self._written), 0
-        for found in _ATTACHMENT.finditer(self._written):
+        for found in _ATTACHMENT.finditer(self._written) if size > _ATTACHMENT_BYTES else ():
             size, attachments = size - (found.end() - found.start()), attachments + 1
+        return size // _BYTES_PER_TOKEN + attachments * _ATTACHMENT_TOKENS
+
+    @cached_property
+    def output_limit(self) -> int | None:
+        if not self._api.answer.generates:
+            return 0
         limits = (limit for name in _OUTPUT_LIMITS if type(limit := self._value(name)) is int and limit > 0)
-        output = next(limits, _USUAL_OUTPUT_TOKENS) if self._api.answer.generates else 0
-        return size // _BYTES_PER_TOKEN + attachments * _ATTACHMENT_TOKENS, output
+        return next(limits, None)
+
+    @property
+    def expected_tokens(self) -> int:
+        """What limits are charged at first."""
+        return self.input_tokens + (_USUAL_OUTPUT_TOKENS if self.output_limit is None else self.output_limit)
 
     def _value(self, name: str) -> Any:
         if name not in self._fields:

@@ -31,6 +31,7 @@ class KeyAccount:
         self.limit.requests_per_minute = key.requests_per_minute if key else None
         self.limit.tokens_per_minute = key.tokens_per_minute if key else None
         self._max_concurrent = key.max_concurrent if key else None
+        self.deadline = key.deadline if key else None
         self._priority = key.priority if key else UNSET_PRIORITY
         self._labels = {name: value for name in CALLER_LABELS if (value := getattr(key, name, None))}
 

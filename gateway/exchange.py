@@ -69,6 +69,11 @@ class Exchange:
     def is_unanswered(self) -> bool:
         return self.ended_s is None and self.answer.first_token_s is None
 
+    @property
+    def blames_caller(self) -> bool:
+        """For an exchange that has come back with no fault of the backend's."""
+        return (self.status or 200) >= 400 or bool(self.answer.error and self.answer.first_token_s is None)
+
     async def begin(self, request: bytes) -> None:
         """Returns at the first content, or when the attempt is over."""
         self._check_patience()

@@ -8,10 +8,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from core.gateway_guidance import Guidance
 from core.priorities import rank
 from core.request import Outcome
 from gateway.apis import Refused, RelayedApi
+from gateway.bodies import RequestBody
 from gateway.faults import AttemptFault
+from gateway.record import RequestRecord
 from gateway.routes import LiveJob, LiveRoute, LiveStation
 from gateway.settings import ANY_MODEL, BackendSettings, GatewaySettings
 from gateway.silence import is_suspect, shows_life
@@ -69,6 +72,20 @@ class LiveFleet:
     def route_for(self, model: str) -> LiveRoute | None:
         return self.routes.get(model) or self.routes.get(ANY_MODEL)
 
+    def advise(self, guidance: Guidance) -> None:
+        """Takes what the server has just said."""
+
+    def new_job(self, route: LiveRoute, body: RequestBody, record: RequestRecord, key_name: str) -> LiveJob:
+        return LiveJob(
+            route.ticket(record.labels, key_name, record.arrived_s),
+            route.router,
+            expected_tokens=body.expected_tokens,
+            model=body.model,
+            labels=record.labels,
+            protocol=record.api.protocol,
+            attempts_left=route.settings.max_attempts,
+        )
+
     def arrive(self, job: LiveJob) -> None:
         self._budget.earn()
         self.dispatcher.arrive(job)
@@ -102,12 +119,9 @@ class LiveFleet:
             check = partial(shows_life, upstream, api, job.model, longest_s)
             upstream.trial = asyncio.create_task(self._take_out_if_hung(upstream, check))
 
-    def retry_wait_s(
-        self, job: LiveJob, failed: Upstream, fault: AttemptFault, failures: int
-    ) -> float | None:
+    def retry_wait_s(self, job: LiveJob, failed: Upstream, failures: int) -> float | None:
         """How long until the next attempt, or None if there is to be none."""
         now_s, route = self.now_s(), self.route_for(job.model)
-        job.tried[failed] = now_s + fault.wait_before_repeat_s
         choices = self._last_choices(job, route) if route and job.attempts_left else []
         if not choices:
             return None

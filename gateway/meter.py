@@ -5,33 +5,23 @@ import time
 from gateway.bodies import RequestBody
 from gateway.callers import KeyAccount
 from gateway.exchange import Exchange
-from gateway.routes import LiveRoute
-from routing.limits import Charge, RateLimit
+from gateway.routes import LiveAttempt
 
 
 class Meter:
-    def __init__(self, account: KeyAccount, body: RequestBody, route: LiveRoute) -> None:
+    def __init__(self, account: KeyAccount, body: RequestBody) -> None:
         """Refuses the request if its key is over a limit."""
-        # An estimate takes a pass over the whole body.
-        counts_tokens = account.limit.tokens_per_minute or any(upstream.quota for upstream in route.tier_of)
-        self._expected_input, expected_output = body.expected_tokens() if counts_tokens else (0, 0)
-        self.expected_tokens = self._expected_input + expected_output
+        self._expected_input, self._expected_tokens = body.input_tokens, body.expected_tokens
         self._streams = body.streams
         self._account = account
-        self._charge = account.admit(self.expected_tokens)
-        self._quota_charge: tuple[RateLimit, Charge] | None = None
+        self._charge = account.admit(self._expected_tokens)
 
-    def attempt_began(self, quota: RateLimit | None, charge: Charge | None) -> None:
-        self._quota_charge = (quota, charge) if quota and charge else None
-
-    def attempt_ended(self, exchange: Exchange | None) -> None:
-        if self._quota_charge:
-            (quota, charge), self._quota_charge = self._quota_charge, None
-            quota.settle(charge, self._used_tokens(exchange), time.monotonic())
+    def settle(self, attempt: LiveAttempt, exchange: Exchange) -> None:
+        if attempt.charge and (quota := exchange.upstream.quota):
+            quota.settle(attempt.charge, self._used_tokens(exchange), time.monotonic())
 
     def close(self, exchange: Exchange | None) -> None:
-        """The key pays only for the attempt that was under way, not for those that failed it."""
-        self.attempt_ended(exchange)
+        """The key pays only for the attempt that was under way, not for those that failed it or lost."""
         self._account.release(self._charge, self._used_tokens(exchange))
 
     def _used_tokens(self, exchange: Exchange | None) -> int:
@@ -40,6 +30,6 @@ class Meter:
             return 0
         answer = exchange.answer
         if not self._streams and answer.tokens.input is None:
-            return self.expected_tokens
+            return self._expected_tokens
         output = answer.tokens.output or (answer.token_events if self._streams else 0)
         return (answer.tokens.input or self._expected_input) + output

@@ -47,6 +47,9 @@ class RequestRecord:
         self.deadline_s: float | None = None
         self.read_s: float | None = None
         self.queue_wait_s: float | None = None
+        # From its arrival to its last token, as predicted when it was first placed.
+        self.predicted_s: float | None = None
+        self.hedged = False
         self.attempts: list[AttemptRecord] = []
         self.outcome = Outcome.ERROR
         self.status = 500
@@ -73,6 +76,9 @@ class RequestRecord:
         _add_repeating(span, tuple((f"tailmark.{name}", value) for name, value in self.labels.items()))
         _add_repeating(span, self._ending(last, self.outcome, self.status, self.error_name))
         times_s = {"queue_wait": self.queue_wait_s, "deadline": self.deadline_s, **self._stages_s()}
+        times_s |= {"predicted": self.predicted_s, "wasted": self._wasted_s()}
+        if self.hedged:
+            _add(span, {"tailmark.hedged": True})
         _add(
             span, {f"tailmark.{name}_ms": 1000.0 * each for name, each in times_s.items() if each is not None}
         )
@@ -124,6 +130,11 @@ class RequestRecord:
             ("tailmark.fallback_tier", str(attempt.tier) if attempt else None),
         )
 
+    def _wasted_s(self) -> float | None:
+        """The slot time of the attempts that failed, or lost to a hedged copy."""
+        lost = [attempt.exchange for attempt in self.attempts if attempt.outcome]
+        return sum((each.ended_s or each.started_s) - each.started_s for each in lost) if lost else None
+
     def _stages_s(self) -> dict[str, float | None]:
         stages_s = {"stage.read_request": self.read_s}
         if self.attempts:
@@ -131,7 +142,7 @@ class RequestRecord:
             stages_s["stage.connect"] = last.connected_s and last.connected_s - last.started_s
             if len(self.attempts) > 1:
                 before_s = last.started_s - self.arrived_s - (self.read_s or 0) - (self.queue_wait_s or 0)
-                stages_s["stage.retries"] = max(0, before_s)
+                stages_s["stage.hedge" if self.hedged else "stage.retries"] = max(0, before_s)
         return stages_s
 
     def _add_answer(

@@ -1,7 +1,6 @@
 """One request, from its first byte to its record."""
 
 import asyncio
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,22 +9,18 @@ from aiohttp import web
 
 from core.request import MAX_LABEL_CHARS, Outcome
 from gateway.apis import Refused, RelayedApi
+from gateway.attempts import Admitted, Attempts
 from gateway.bodies import RequestBody
 from gateway.callers import KeyAccount
-from gateway.exchange import Downstream, Exchange, Patience, SlowReader
-from gateway.faults import AttemptFault, fault_of_status, giving_up
+from gateway.exchange import Downstream, Exchange, SlowReader
 from gateway.fleet import LiveFleet
 from gateway.meter import Meter
-from gateway.record import AttemptRecord, RequestRecord
-from gateway.routes import LiveJob, LiveRoute
-from gateway.settings import ANY_MODEL, GatewaySettings
+from gateway.record import RequestRecord
+from gateway.routes import LiveJob
+from gateway.settings import GatewaySettings
 from gateway.time_limit import DEADLINE_HEADER, TimeLimit, read_deadline_s
 from gateway.uploads import Upload, WaitingBodies
-from gateway.upstream import Upstream
-from routing.jobs import JobAttempt
 
-# No other header of a caller's reaches a backend, so neither its key nor a priority of its own can.
-_PASSED_ON = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent", "x-request-id")
 _PASSED_BACK = (b"content-type", b"x-request-id", b"request-id")
 _CALLER_LEFT = 499
 
@@ -56,11 +51,13 @@ class Relay:
         self._record = RequestRecord(api, account.labels(headers), headers.get("traceparent", ""))
         self.time_limit = TimeLimit()
         self._upload = Upload(shared.waiting, shared.settings)
-        self._body: RequestBody | None = None
         self._job: LiveJob | None = None
-        self._meter: Meter | None = None
-        self._exchange: Exchange | None = None
+        self._attempts: Attempts | None = None
         self._stream: tuple[web.StreamResponse, Downstream] | None = None
+
+    @property
+    def _exchange(self) -> Exchange | None:
+        return self._attempts.exchange if self._attempts else None
 
     async def run(self) -> web.StreamResponse:
         record, finished = self._record, None
@@ -99,31 +96,16 @@ class Relay:
             self._fleet.dispatcher.end(self._job, Outcome.CLIENT_ERROR)
 
     async def _serve(self) -> web.StreamResponse:
-        record = self._record
-        route, job, meter = self._admit(await self._upload.read(self._request))
-        faults: list[tuple[str, AttemptFault]] = []
-        self._fleet.arrive(job)
-        while True:
-            exchange = await self._attempt(route, job, await self._slot(job, meter))
-            fault = self._fault_before_content(exchange, route)
-            if fault is None:
-                return await self._answer(exchange, job)
-            faults.append((exchange.upstream.name, fault))
-            record.attempts[-1].outcome, record.attempts[-1].error_name = fault.outcome, fault.name
-            meter.attempt_ended(exchange)
-            self._exchange = None
-            # First, so that the slot which this frees is not given out on a backend that is now out.
-            self._fleet.failed(exchange.upstream, fault, is_repeat=exchange.upstream in job.tried)
-            self._fleet.dispatcher.fail(job.attempts[0])
-            wait_s = self._fleet.retry_wait_s(job, exchange.upstream, fault, len(faults))
-            if wait_s is None or wait_s >= self.time_limit.left_s():
-                raise giving_up(faults)
-            await asyncio.sleep(wait_s)
-            self._fleet.dispatcher.route(job)
+        return await self._answer(await self._first_content())
 
-    def _admit(self, written: bytes) -> tuple[LiveRoute, LiveJob, Meter]:
+    async def _first_content(self) -> Exchange:
+        """A call of its own, so that the body is not kept for as long as the answer takes."""
+        body = RequestBody(self._api, await self._upload.read(self._request))
+        self._attempts = Attempts(self._fleet, self._admit(body))
+        return await self._attempts.first_content(body)
+
+    def _admit(self, body: RequestBody) -> Admitted:
         record, labels, protocol = self._record, self._record.labels, self._api.protocol
-        body = self._body = RequestBody(self._api, written)
         record.model = labels["endpoint"] = body.model[:MAX_LABEL_CHARS]
         record.streamed, record.read_s = body.streams, time.monotonic() - record.arrived_s
         route = self._fleet.route_for(body.model)
@@ -137,93 +119,26 @@ class Relay:
                 )
             raise Refused(404, "api_not_served", f"no backend of this route speaks the {protocol} API")
         record.model = tiers[0][0].settings.model or record.model
-        least_s = route.settings.min_deadline.total_seconds()
-        record.deadline_s = read_deadline_s(self._request.headers.get(DEADLINE_HEADER), least_s)
-        self.time_limit.allow(
-            record.arrived_s, route.settings.total_timeout.total_seconds(), record.deadline_s
-        )
-        ticket = route.ticket(labels, self._account.name, record.arrived_s)
-        self._upload.require_room(urgent=ticket.favoured)
-        self._meter = Meter(self._account, body, route)
-        self._job = LiveJob(
-            ticket,
-            route.router,
-            expected_tokens=self._meter.expected_tokens,
-            model=body.model,
-            labels=labels,
-            protocol=protocol,
-            attempts_left=route.settings.max_attempts,
-        )
-        return route, self._job, self._meter
+        headers, settings = self._request.headers, route.settings
+        asked_s = read_deadline_s(headers.get(DEADLINE_HEADER), settings.min_deadline.total_seconds())
+        usual = self._account.deadline or settings.deadline
+        record.deadline_s = asked_s or (usual.total_seconds() if usual else None)
+        self.time_limit.allow(record.arrived_s, settings.total_timeout.total_seconds(), record.deadline_s)
+        job = self._job = self._fleet.new_job(route, body, record, self._account.name)
+        self._upload.require_room(urgent=job.ticket.favoured)
+        meter, query = Meter(self._account, body), self._request.rel_url.raw_query_string
+        return Admitted(route, job, self._account, meter, record, self.time_limit, headers, query)
 
-    async def _slot(self, job: LiveJob, meter: Meter) -> Upstream:
-        record, since_s = self._record, time.monotonic()
-        record.queue_wait_s = record.queue_wait_s or 0.0
-        if not job.outcome and not job.attempts[0].server:
-            job.wake = asyncio.get_running_loop().create_future()
-            try:
-                await job.wake
-            finally:
-                record.queue_wait_s += time.monotonic() - since_s
-        self._account.require_valid()
-        if job.outcome:
-            raise self._fleet.refusal(job)
-        attempt: JobAttempt[LiveJob, Upstream] = job.attempts[0]
-        assert attempt.server
-        meter.attempt_began(attempt.server.quota, attempt.charge)
-        return attempt.server
-
-    async def _attempt(self, route: LiveRoute, job: LiveJob, upstream: Upstream) -> Exchange:
-        record, api, body, backend = self._record, self._api, self._body, upstream.settings
-        assert body
-        job.attempts_left -= 1
-        # An answer that is not streamed has no first token, and may take as long as it needs.
-        times_first = body.streams or not api.answer.generates
-        first_token_s = route.settings.first_token_timeout.total_seconds() if times_first else math.inf
-        patience = Patience(first_token_s, route.settings.stall_timeout.total_seconds())
-        answer = api.answer(hide_usage=body.adds_usage(backend), usage_is_asked=body.asks_usage)
-        exchange = self._exchange = Exchange(upstream, answer, patience, streams=body.streams)
-        # A reload may have moved the request to a backend that its first route did not have.
-        tier_of = (self._fleet.route_for(job.model) or route).tier_of
-        attempt = AttemptRecord(exchange, backend.model or body.model, tier_of.get(upstream, 0))
-        record.attempts.append(attempt)
-        content, given = body.for_backend(backend, job.place.engine_priority), self._request.headers
-        headers = upstream.own_headers(api.protocol) | {
-            name: given[name] for name in _PASSED_ON if name in given
-        }
-        headers["content-type"], headers["content-length"] = "application/json", str(len(content))
-        headers["traceparent"] = record.traceparent(attempt)
-        if record.deadline_s is not None:
-            left_s = record.arrived_s + record.deadline_s - time.monotonic()
-            headers[DEADLINE_HEADER] = str(max(1, int(1000 * left_s)))
-        query = "beta=true" if "beta=true" in self._request.rel_url.raw_query_string else ""
-        await exchange.begin(upstream.connections.head("POST", api.path, headers, query) + content)
-        return exchange
-
-    def _fault_before_content(self, exchange: Exchange, route: LiveRoute) -> AttemptFault | None:
-        """None if what has come is for the caller."""
-        if exchange.status and exchange.status >= 300:
-            # It is the caller who named the model, or the earlier response, that was not found.
-            named = route.settings.name == ANY_MODEL and not exchange.upstream.settings.model
-            callers_404 = named or bool(self._body and self._body.continues)
-            return (
-                fault_of_status(exchange.status, exchange.headers, callers_404=callers_404) or exchange.fault
-            )
-        if exchange.answer.first_token_s is not None:
-            return None
-        fault = exchange.fault
-        return None if fault and fault.outcome is Outcome.CLIENT_ERROR else fault
-
-    async def _answer(self, exchange: Exchange, job: LiveJob) -> web.StreamResponse:
+    async def _answer(self, exchange: Exchange) -> web.StreamResponse:
         record, answer, upstream = self._record, exchange.answer, exchange.upstream
         self._upload.release()
-        self._body, record.status = None, exchange.status or 200
+        record.status = exchange.status or 200
         headers = self._own_headers() | {
             name.decode(): value.decode("ascii", "ignore")
             for name in _PASSED_BACK
             if (value := exchange.headers.get(name))
         }
-        if record.status >= 400 or (answer.error and answer.first_token_s is None):
+        if exchange.blames_caller:
             record.outcome, content = Outcome.CLIENT_ERROR, exchange.take_held()
             if answer.error:
                 record.status, content = answer.error.status or 400, answer.error.document
@@ -233,7 +148,6 @@ class Relay:
             self._fleet.answered(upstream)
             record.outcome = answer.outcome()
             return web.Response(status=record.status, body=exchange.take_held(), headers=headers)
-        self._fleet.dispatcher.first_token(job.attempts[0])
         # So that nginx and its like pass each event on at once.
         response = web.StreamResponse(
             headers=headers | {"cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -276,6 +190,8 @@ class Relay:
         headers = {"x-tailmark-trace-id": record.trace_id.hex()}
         if record.queue_wait_s is not None:
             headers["x-tailmark-queue-wait-ms"] = str(round(1000 * record.queue_wait_s))
+        if record.predicted_s is not None:
+            headers["x-tailmark-predicted-ms"] = str(round(1000 * record.predicted_s))
         if record.attempts:
             headers["x-tailmark-backend"] = record.attempts[-1].exchange.upstream.name
             headers["x-tailmark-tier"] = str(record.attempts[-1].tier)
@@ -283,13 +199,9 @@ class Relay:
 
     def _release(self) -> None:
         """The one way out, however the request ended."""
-        if self._job and self._exchange and self._exchange.is_unanswered:
-            self._fleet.abandoned(self._exchange.upstream, self._job, self._api)
         self._upload.release()
-        if self._meter:
-            self._meter.close(self._exchange)
-        if self._job:
-            self._fleet.dispatcher.end(self._job, self._record.outcome)
+        if self._attempts:
+            self._attempts.release()
 
     def _close(self) -> None:
         if self._exchange:

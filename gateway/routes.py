@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from core.priorities import rank
 from core.selection import labels_match
 from gateway.settings import ApiFamily, RouteSettings
 from gateway.upstream import Upstream
-from routing.jobs import RoutedJob
+from routing.jobs import JobAttempt, RoutedJob
 from routing.policy import Policy
 from routing.router import Router
 from routing.station import QueueRules, Station
@@ -23,6 +23,11 @@ Labels = Mapping[str, str]
 _LOWEST_URGENCY = 8
 
 
+class HeldPrefix(NamedTuple):
+    backend: str
+    tokens: int
+
+
 @dataclass(slots=True, eq=False, kw_only=True)
 class LiveJob(RoutedJob):
     model: str
@@ -33,8 +38,13 @@ class LiveJob(RoutedJob):
     attempts_left: int
     # Done when it has a slot or an outcome.
     wake: "Future[None] | None" = None
+    # Done when a hedged copy has a slot.
+    copied: "Future[None] | None" = None
+    # The backend that last read the start of its prompt.
+    held_prefix: HeldPrefix | None = None
 
 
+LiveAttempt = JobAttempt[LiveJob, Upstream]
 LiveStation = Station[LiveJob, Upstream]
 
 

@@ -12,6 +12,8 @@ from core.errors import BadInput
 from core.request import MAX_LABEL_CHARS, UNSET_PRIORITY, normalise_priority
 from core.selection import Match, suggestion
 from core.settings import Duration, PositiveDuration, SecretUrl, Settings
+from gateway.cache.settings import CacheSettings
+from gateway.scaling_settings import ScalingSettings
 from routing.policy import LIVE_PARTS, LIVE_TUNING, Policy, Tuning
 
 MB = 2**20
@@ -108,16 +110,13 @@ class RouteSettings(Settings):
     first_token_timeout: PositiveDuration = timedelta(minutes=2)
     stall_timeout: PositiveDuration = timedelta(minutes=2)
     total_timeout: PositiveDuration = timedelta(minutes=30)
+    # For a request that has none from its header or its key.
+    deadline: PositiveDuration | None = None
     # A request with a shorter deadline is refused as the caller's mistake.
     min_deadline: Duration = timedelta(milliseconds=100)
     max_attempts: int = Field(3, ge=1, le=10)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_no_cache(cls, written: Any) -> Any:
-        if isinstance(written, dict) and "cache" in written:
-            raise BadInput("the gateway has no cache: remove `cache`")
-        return written
+    cache: CacheSettings = CacheSettings()
+    scaling: ScalingSettings = ScalingSettings()
 
     @field_validator("tiers", mode="before")
     @classmethod
@@ -161,6 +160,8 @@ class KeySettings(Settings):
     requests_per_minute: Limit = None
     tokens_per_minute: Limit = None
     max_concurrent: Limit = None
+    # For a request whose header gives none.
+    deadline: PositiveDuration | None = None
 
     @field_validator("key")
     @classmethod

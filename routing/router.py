@@ -43,6 +43,7 @@ class Router:
         self.falls_back = "fallback" in policy.extras
         self.reserved_share = tuning.reserved_share if policy.extras & {"reserve", "headroom"} else 0.0
         self.keeps_headroom = "headroom" in policy.extras
+        self.hedges = "hedge" in policy.extras
         self.hedge_after_s = tuning.hedge_after.total_seconds() if "hedge" in policy.extras else None
         self._placement = placements[policy.placement]
         self.by_load = isinstance(self._placement, LeastLoaded)

@@ -11,7 +11,6 @@ URL = "http://127.0.0.1:1/v1"
     [
         *(({"policy": f"priority+{part}"}, f"cannot run {part}") for part in PARTS if part not in LIVE_PARTS),
         ({"tuning": {"hedge_after": "2s"}}, "hedge_after tunes a part that the gateway cannot run"),
-        ({"cache": {"exact": "10m"}}, "no cache"),
         ({"tuning": {"user": "replica"}}, "cannot choose by replica"),
         ({"backend": {"match": {"outcome": "ok"}}}, "cannot choose by outcome"),
         ({"backend": {"api_key": "a\r\nb: c"}}, "printable"),

@@ -1,0 +1,1 @@
+"""The caches that a route may ask for."""

@@ -1,0 +1,7 @@
+"""A route's `cache` key."""
+
+from core.settings import Settings
+
+
+class CacheSettings(Settings):
+    pass
