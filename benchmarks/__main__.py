@@ -12,6 +12,7 @@ for name in sys.argv[1:] or (
     "dashboards",
     "planning",
     "gateway",
+    "gateway_policies",
     "soak",
     "gateway_soak",
 ):

@@ -1,13 +1,17 @@
-"""A stand-in engine that costs little itself: `python -m benchmarks.gateway_engine PORT SLOTS PREFILL_S`.
+"""A stand-in engine that costs little itself: `python -m benchmarks.gateway_engine PORT [PACE]`.
 
 It serves first come, first served. A prompt opens with the answer's tokens, and the seconds between them.
+PACE is the fields of `Pace`, in JSON.
 """
 
 import asyncio
 import json
+import random
 import sys
+import time
 import uuid
 from collections import deque
+from dataclasses import dataclass
 
 import httptools
 import uvloop
@@ -16,9 +20,26 @@ _STREAM = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encod
 _LIST = {"object": "list", "data": [{"id": "m", "object": "model"}]}
 
 
+@dataclass(frozen=True)
+class Pace:
+    slots: int = 10**6
+    prefill_s: float = 0
+    # For each four bytes of the prompt.
+    prefill_token_s: float = 0
+    # Multiplies every time.
+    slowdown: float = 1
+    # Each call's times are also multiplied by a log-normal factor of this spread, whose mean is 1.
+    spread: float = 0
+    stalled_share: float = 0
+    stall_s: float = 0
+    seed: int = 0
+
+
 class _Slots:
-    def __init__(self, count: int, prefill_s: float) -> None:
-        self.count, self.free, self.prefill_s = count, count, prefill_s
+    def __init__(self, pace: Pace) -> None:
+        self.count, self.free, self.pace = pace.slots, pace.slots, pace
+        self.random = random.Random(pace.seed)
+        self.busy_s = 0.0
         self.waiting: deque[_Caller] = deque()
         self.generating = 0
 
@@ -50,6 +71,7 @@ class _Caller(asyncio.Protocol):
         if not self._body:
             # SMG learns the slots from /server_info, as it would from SGLang.
             pages = {b"/health": {}, b"/v1/models": _LIST, b"/generating": self._slots.generating}
+            pages[b"/busy_s"] = self._slots.busy_s
             pages[b"/server_info"] = {"max_running_requests": min(self._slots.count, 4096)}
             body, known = json.dumps(pages.get(self._url)).encode(), self._url in pages
             head = b"HTTP/1.1 %d -\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
@@ -57,8 +79,9 @@ class _Caller(asyncio.Protocol):
             return
         asked = json.loads(self._body)
         self._body.clear()
-        tokens, gap_s, _ = asked["messages"][0]["content"].split(" ", 2)
+        tokens, gap_s, prompt = asked["messages"][0]["content"].split(" ", 2)
         self._tokens = self._left = int(tokens)
+        self._prompt_tokens = len(prompt) // 4
         self._gap_s, self._with_usage = float(gap_s), "stream_options" in asked
         self._shape = {
             "id": f"chatcmpl-{uuid.uuid4().hex}",
@@ -76,8 +99,13 @@ class _Caller(asyncio.Protocol):
         self._active = True
         self._slots.free -= 1
         self._slots.generating += 1
-        loop = asyncio.get_running_loop()
-        loop.call_later(self._slots.prefill_s, self._write) if self._slots.prefill_s else self._write()
+        pace, luck = self._slots.pace, self._slots.random
+        factor = pace.slowdown * luck.lognormvariate(-(pace.spread**2) / 2, pace.spread)
+        self._gap_s *= factor
+        prefill_s = factor * (pace.prefill_s + pace.prefill_token_s * self._prompt_tokens)
+        prefill_s += pace.stall_s * (luck.random() < pace.stalled_share)
+        self._started_s = time.monotonic()
+        asyncio.get_running_loop().call_later(prefill_s, self._write) if prefill_s else self._write()
 
     def _write(self) -> None:
         while self._left and not self.transport.is_closing():
@@ -88,9 +116,9 @@ class _Caller(asyncio.Protocol):
                 return
         if not self.transport.is_closing():
             usage = {
-                "prompt_tokens": 250,
+                "prompt_tokens": self._prompt_tokens,
                 "completion_tokens": self._tokens,
-                "total_tokens": 250 + self._tokens,
+                "total_tokens": self._prompt_tokens + self._tokens,
             }
             counted = self._event(choices=[], usage=usage) if self._with_usage else b""
             self.transport.write(
@@ -103,6 +131,7 @@ class _Caller(asyncio.Protocol):
             self._active = False
             self._slots.free += 1
             self._slots.generating -= 1
+            self._slots.busy_s += time.monotonic() - self._started_s
             self._slots.fill()
 
     def _chunk(self, delta: dict[str, str], finish: str | None = None) -> bytes:
@@ -124,4 +153,5 @@ async def _serve(port: int, slots: _Slots) -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(_serve(int(sys.argv[1]), _Slots(int(sys.argv[2]), float(sys.argv[3]))))
+    fields = json.loads(sys.argv[2]) if sys.argv[2:] else {}
+    uvloop.run(_serve(int(sys.argv[1]), _Slots(Pace(**fields))))

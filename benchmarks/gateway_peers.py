@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +40,6 @@ _LITELLM = """model_list:
     litellm_params: {{model: openai/m, api_base: "http://127.0.0.1:{engine}/v1", api_key: k}}"""
 # LiteLLM does not start without one.
 _KEY = "sk-" + secrets.token_hex(32)
-_PROMPT = "word " * 200
 
 
 @dataclass
@@ -82,11 +81,16 @@ class _Reader(asyncio.Protocol):
 
 
 async def stream(
-    port: int, tokens: int, gap_s: float, headers: str = "", leave_after: int | None = None
+    port: int,
+    tokens: int,
+    gap_s: float,
+    headers: str = "",
+    leave_after: int | None = None,
+    prompt_tokens: int = 250,
 ) -> Streamed:
-    """A 1 KB prompt, on a new connection. The TTFT includes connecting."""
-    messages = [{"role": "user", "content": f"{tokens} {gap_s} {_PROMPT}"}]
-    body = json.dumps({"model": "m", "messages": messages, "stream": True, "max_tokens": tokens})
+    """On a new connection, by default with a 1 KB prompt. The TTFT includes connecting."""
+    messages = [{"role": "user", "content": f"{tokens} {gap_s} {'tok ' * prompt_tokens}"}]
+    body = json.dumps({"model": "m", "messages": messages, "stream": True})
     head = "POST /v1/chat/completions HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\n"
     head += f"authorization: Bearer {_KEY}\r\n{headers}"
     request, reader = f"{head}content-length: {len(body)}\r\n\r\n{body}".encode(), _Reader(leave_after)
@@ -116,17 +120,15 @@ def _answers(port: int) -> bool:
     return False
 
 
-def engine(slots: int = 10**6, prefill_s: float = 0):
-    port = free_port()
-    return _started(
-        port, [sys.executable, "-m", "benchmarks.gateway_engine", *map(str, (port, slots, prefill_s))]
-    )
+def engine(slots: int = 10**6, prefill_s: float = 0, **pace: float):
+    port, written = free_port(), json.dumps({"slots": slots, "prefill_s": prefill_s, **pace})
+    return _started(port, [sys.executable, "-m", "benchmarks.gateway_engine", str(port), written])
 
 
-def smg(engine: Proxy, *flags: str):
-    port = free_port()
+def smg(engine: Proxy, *flags: str, others: Sequence[Proxy] = (), policy: str = "round_robin"):
+    port, urls = free_port(), " ".join(f"http://127.0.0.1:{each.port}" for each in (engine, *others))
     own = f"--host 127.0.0.1 --port {port} --prometheus-host 127.0.0.1 --prometheus-port {free_port()}"
-    usual = f"--worker-urls http://127.0.0.1:{engine.port} --policy round_robin --disable-tokenizer-autoload"
+    usual = f"--worker-urls {urls} --policy {policy} --disable-tokenizer-autoload"
     return _started(port, [SMG, "launch", *f"{own} {usual} --log-level warn".split(), *flags])
 
 
@@ -164,10 +166,10 @@ def litellm(engine: Proxy, folder: Path):
     )
 
 
-def tailmark(engine: Proxy, place: Workplace, *flags: str) -> Proxy:
+def tailmark(engine: Proxy | None, place: Workplace, *flags: str) -> Proxy:
     """The whole server, so that spans are sent, stored and stitched. The process is the gateway's."""
-    port = free_port()
-    server = place.serve(f"--proxy=http://127.0.0.1:{engine.port}", f"--gateway-port={port}", *flags)
+    port, proxy = free_port(), [f"--proxy=http://127.0.0.1:{engine.port}"] if engine else []
+    server = place.serve(*proxy, f"--gateway-port={port}", *flags)
     eventually(lambda: _answers(port))
     (child,) = (
         each for each in psutil.Process(server.process.pid).children() if "gateway.child" in each.cmdline()

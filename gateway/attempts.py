@@ -12,6 +12,7 @@ from gateway.callers import KeyAccount
 from gateway.exchange import Exchange, Patience
 from gateway.faults import AttemptFault, fault_of_status, giving_up
 from gateway.fleet import LiveFleet
+from gateway.learning import learn_from
 from gateway.meter import Meter
 from gateway.record import AttemptRecord, RequestRecord
 from gateway.routes import LiveAttempt, LiveJob, LiveRoute
@@ -20,6 +21,8 @@ from gateway.time_limit import DEADLINE_HEADER, TimeLimit
 
 # No other header of a caller's reaches a backend, so neither its key nor a priority of its own can.
 _PASSED_ON = ("anthropic-version", "anthropic-beta", "openai-beta", "user-agent", "x-request-id")
+# The event loop's timers are only as fine as a millisecond.
+_EARLY_S = 0.005
 
 
 @dataclass(slots=True)
@@ -56,7 +59,7 @@ class Attempts:
         self._fleet.arrive(job)
         while True:
             await self._wait_for_slot()
-            if job.ticket.favoured and job.router.hedges:
+            if job.may_be_hedged or job.attempts[1:]:
                 winner = await self._race(body)
             else:
                 attempt = job.attempts[0]
@@ -83,7 +86,7 @@ class Attempts:
 
     async def _wait_for_slot(self) -> None:
         job, record, since_s = self._job, self._record, time.monotonic()
-        record.queue_wait_s = record.queue_wait_s or 0.0
+        record.queue_wait_s, record.predicted_s = record.queue_wait_s or 0.0, job.predicted_s
         if not job.outcome and not job.attempts[0].server:
             job.wake = asyncio.get_running_loop().create_future()
             try:
@@ -195,4 +198,9 @@ class Attempts:
         exchange = self._open[attempt].exchange
         if exchange.is_unanswered:
             self._fleet.abandoned(exchange.upstream, self._job, self._record.api)
+        is_cut = (
+            self._record.outcome is Outcome.TIMEOUT
+            and time.monotonic() >= self._job.ticket.deadline_s - _EARLY_S
+        )
+        learn_from(attempt, exchange, is_cut_at_deadline=is_cut)
         self._admitted.meter.settle(attempt, exchange)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -11,6 +12,7 @@ from typing import Any
 from core.gateway_guidance import Guidance
 from core.priorities import rank
 from core.request import Outcome
+from gateway.advice import Advice
 from gateway.apis import Refused, RelayedApi
 from gateway.bodies import RequestBody
 from gateway.faults import AttemptFault
@@ -20,6 +22,7 @@ from gateway.settings import ANY_MODEL, BackendSettings, GatewaySettings
 from gateway.silence import is_suspect, shows_life
 from gateway.upstream import Upstream
 from routing.dispatcher import Dispatcher
+from routing.forecast import KIND_LABELS, Forecast
 from routing.jobs import JobAttempt
 from routing.retries import RetryBudget, back_off_s, untried
 from routing.view import Backend
@@ -45,6 +48,8 @@ class LiveFleet:
         self.upstreams: dict[str, Upstream] = {}
         self._stations: dict[Backend, LiveStation] = {}
         self._budget = RetryBudget()
+        self._forecast = Forecast()
+        self._advice = Advice()
         self._random = random.Random()
         self.configure(settings)
 
@@ -61,8 +66,11 @@ class LiveFleet:
                 self.upstreams[backend.name] = Upstream(backend)
         for gone in old.values():
             gone.stop_watching()
-        top_rank = min((rank(key.priority) for key in settings.keys), default=0)
-        self.routes = {route.name: LiveRoute(route, self.upstreams, top_rank) for route in settings.routes}
+        top_rank = rank(settings.top_priority)
+        self.routes = {
+            route.name: LiveRoute(route, self.upstreams, top_rank, self._forecast)
+            for route in settings.routes
+        }
         self._stations = {each.backend: each for route in self.routes.values() for each in route.stations()}
         for upstream in self.upstreams.values():
             if upstream.recovery:
@@ -73,15 +81,29 @@ class LiveFleet:
         return self.routes.get(model) or self.routes.get(ANY_MODEL)
 
     def advise(self, guidance: Guidance) -> None:
-        """Takes what the server has just said."""
+        self._advice.take(guidance, self.now_s())
+        for name, upstream in self.upstreams.items():
+            if (told := guidance.backends.get(name)) and (told.first_token_s or told.tokens_per_s):
+                upstream.speed_fit.start_from(told.first_token_s or 0, 1 / (told.tokens_per_s or math.inf))
+                upstream.adopt_speed()
 
     def new_job(self, route: LiveRoute, body: RequestBody, record: RequestRecord, key_name: str) -> LiveJob:
+        labels, limit = record.labels, body.output_limit
+        ticket = route.ticket(labels, key_name, record.arrived_s)
+        ticket.input_tokens, ticket.expected_tokens = body.input_tokens, body.expected_tokens
+        ticket.output_limit = math.inf if limit is None else limit
+        # Limits within a factor of two are one kind.
+        ticket.kind = (*map(labels.get, KIND_LABELS), record.api.path, limit and limit.bit_length())
+        ticket.deadline_s = record.arrived_s + (record.deadline_s or math.inf)
+        self._advice.mark(ticket, labels, route)
         return LiveJob(
-            route.ticket(record.labels, key_name, record.arrived_s),
+            ticket,
             route.router,
-            expected_tokens=body.expected_tokens,
+            streams=body.streams or not record.api.answer.generates,
+            # Only its own backend knows an earlier response.
+            may_be_hedged=ticket.favoured and route.router.hedges is not None and not body.continues,
             model=body.model,
-            labels=record.labels,
+            labels=labels,
             protocol=record.api.protocol,
             attempts_left=route.settings.max_attempts,
         )
@@ -137,6 +159,9 @@ class LiveFleet:
         stations = [self.station(backend) for tier in self.tiers(job) for backend in tier]
         if not stations:
             return Refused(503, "no_backend", "a reload left no backend for this request", is_final=True)
+        if job.is_out_of_time:
+            words = "no backend is expected to finish this request by its deadline"
+            return Refused(503, "deadline_unreachable", words, is_final=True)
         if job.outcome is not Outcome.TIMEOUT:
             return Refused(503, "queue_full", "the queue is full", None, 1)
         lacks_quota = any(station.lacks_quota(job, self.now_s()) for station in stations)
@@ -152,12 +177,9 @@ class LiveFleet:
     def tiers(self, job: LiveJob) -> list[list[Backend]]:
         if not (route := self.route_for(job.model)):
             return []
-        if not job.tried:
-            for tier in route.open_to(job.labels, job.protocol):
-                if working := [upstream for upstream in tier if not upstream.recovery]:
-                    if route.router.by_load:
-                        working.sort(key=Upstream.load)
-                    return [list({route.usual[upstream].backend: None for upstream in working})]
+        job.holder = None
+        if not job.tried and (tiers := self._usual_tiers(job, route)):
+            return tiers
         choices = sorted(self._last_choices(job, route), key=Upstream.load)
         return [[route.direct[upstream].backend for upstream in choices]] if choices else []
 
@@ -166,14 +188,29 @@ class LiveFleet:
 
     def start(self, attempt: JobAttempt[LiveJob, Upstream], server: Upstream) -> None:
         server.take_turn()
-        self.end(attempt.job)
+        job = attempt.job
+        _wake(job.wake if attempt is job.attempts[0] else job.copied)
 
     def stop(self, attempt: JobAttempt[LiveJob, Upstream], server: Upstream) -> None:
         """No live policy stops an attempt, so this follows only what the request itself has done."""
 
     def end(self, job: LiveJob) -> None:
-        if job.wake and not job.wake.done():
-            job.wake.set_result(None)
+        _wake(job.wake)
+
+    def _usual_tiers(self, job: LiveJob, route: LiveRoute) -> list[list[Backend]]:
+        tiers, now_s = [], self.now_s()
+        for tier in route.open_to(job.labels, job.protocol):
+            if working := [upstream for upstream in tier if not upstream.recovery]:
+                if route.router.by_load:
+                    working.sort(key=Upstream.load)
+                stations = dict.fromkeys(route.usual[upstream] for upstream in working)
+                for station in stations:
+                    station.backend.engine_backlog = self._advice.engine_backlog(station.servers, now_s)
+                tiers.append([station.backend for station in stations])
+                if job.held_prefix and (holder := self.upstreams.get(job.held_prefix.backend)) in working:
+                    own = route.direct if route.router.shares_queue else route.usual
+                    job.holder, job.held_tokens = own[holder].backend, job.held_prefix.tokens
+        return tiers
 
     def _last_choices(self, job: LiveJob, route: LiveRoute) -> list[Upstream]:
         """Backends that are in and have not failed this job, else those that are out, else one that has."""
@@ -217,6 +254,11 @@ class LiveFleet:
             log.info("The gateway let the backend %s back", upstream.name)
         upstream.recovery = None
         self.dispatcher.let_back(upstream, self._usual_stations(upstream))
+
+
+def _wake(waiter: asyncio.Future[None] | None) -> None:
+    if waiter and not waiter.done():
+        waiter.set_result(None)
 
 
 def _is_unmoved(backend: BackendSettings, old: dict[str, Upstream]) -> bool:

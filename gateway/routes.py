@@ -9,6 +9,7 @@ from core.priorities import rank
 from core.selection import labels_match
 from gateway.settings import ApiFamily, RouteSettings
 from gateway.upstream import Upstream
+from routing.forecast import Forecast
 from routing.jobs import JobAttempt, RoutedJob
 from routing.policy import Policy
 from routing.router import Router
@@ -49,10 +50,12 @@ LiveStation = Station[LiveJob, Upstream]
 
 
 class LiveRoute:
-    def __init__(self, settings: RouteSettings, upstreams: Mapping[str, Upstream], top_rank: int) -> None:
+    def __init__(
+        self, settings: RouteSettings, upstreams: Mapping[str, Upstream], top_rank: int, forecast: Forecast
+    ) -> None:
         """`top_rank` is that of the most urgent key."""
         self.settings = settings
-        self.router = Router(Policy().changed(settings.policy), settings.tuning, seed=id(self))
+        self.router = Router(Policy().changed(settings.policy), settings.tuning, id(self), forecast)
         self.tiers = [[upstreams[name] for name in tier] for tier in settings.tiers]
         self.tier_of = {upstream: number for number, tier in enumerate(self.tiers) for upstream in tier}
         self._top_rank = top_rank
@@ -101,4 +104,4 @@ class LiveRoute:
         return list(groups.values())
 
     def _station(self, upstreams: list[Upstream]) -> LiveStation:
-        return Station(upstreams[0].name, upstreams, self._rules)
+        return Station(upstreams[0].name, upstreams, self._rules, self.tier_of[upstreams[0]])

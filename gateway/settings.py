@@ -9,12 +9,13 @@ from urllib.parse import quote, urlsplit
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
 from core.errors import BadInput
+from core.priorities import rank
 from core.request import MAX_LABEL_CHARS, UNSET_PRIORITY, normalise_priority
 from core.selection import Match, suggestion
 from core.settings import Duration, PositiveDuration, SecretUrl, Settings
 from gateway.cache.settings import CacheSettings
 from gateway.scaling_settings import ScalingSettings
-from routing.policy import LIVE_PARTS, LIVE_TUNING, Policy, Tuning
+from routing.policy import Policy, Tuning
 
 MB = 2**20
 # The name of a route that takes every model that no other route has.
@@ -22,7 +23,7 @@ ANY_MODEL = "*"
 # What a caller's headers may say, where its key does not.
 CALLER_LABELS = ("tenant", "team", "feature", "request_class")
 # All that is known of a request before a backend is chosen.
-_KNOWN_LABELS = ("endpoint", "priority", *CALLER_LABELS)
+KNOWN_LABELS = ("endpoint", "priority", *CALLER_LABELS)
 _API_PATHS = ("/chat/completions", "/completions", "/embeddings", "/responses", "/messages")
 
 
@@ -34,8 +35,8 @@ def _fits_a_header(text: str) -> str:
 
 def _check_labels(*names: str) -> None:
     for name in names:
-        if name not in _KNOWN_LABELS:
-            raise BadInput(f"the gateway cannot choose by {name}; {suggestion(name, _KNOWN_LABELS)}")
+        if name not in KNOWN_LABELS:
+            raise BadInput(f"the gateway cannot choose by {name}; {suggestion(name, KNOWN_LABELS)}")
 
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_LABEL_CHARS)]
@@ -133,18 +134,13 @@ class RouteSettings(Settings):
         policy = Policy().changed(text)
         if policy.replay_only:
             raise BadInput(
-                f"the gateway cannot run {' or '.join(policy.replay_only)}, which only `plan routing` "
-                f"replays. It runs: {', '.join(LIVE_PARTS)}"
+                f"the gateway cannot run {' or '.join(policy.replay_only)}, which only `plan routing` replays"
             )
         return policy.name
 
     @field_validator("tuning")
     @classmethod
-    def _tuning_runs_live(cls, tuning: Tuning) -> Tuning:
-        # A plan prints its whole tuning, so a value that is still the default may be pasted with the rest.
-        for name, default in Tuning():
-            if name not in LIVE_TUNING and getattr(tuning, name) != default:
-                raise BadInput(f"{name} tunes a part that the gateway cannot run: remove it")
+    def _tuning_is_known_in_time(cls, tuning: Tuning) -> Tuning:
         _check_labels(tuning.user, *tuning.urgent)
         return tuning
 
@@ -200,6 +196,10 @@ class GatewaySettings(Settings):
                 if count > 1:
                     raise BadInput(f"route {route.name!r} lists {name!r} twice")
         return self
+
+    @property
+    def top_priority(self) -> str:
+        return min((key.priority for key in self.keys), key=rank, default=UNSET_PRIORITY)
 
     def in_front_of(self, url: str, slots: int | None, api_key: str | None) -> Self:
         """With one backend, which takes every model and every API."""

@@ -10,6 +10,7 @@ from gateway.connections import Connections
 from gateway.settings import ApiFamily, BackendKind, BackendSettings
 from routing.jobs import ModelServer
 from routing.limits import RateLimit
+from routing.speeds import SpeedFit
 
 _UNLIMITED = 10**9
 # What a backend with no `slots` counts as having, when loads are compared.
@@ -24,6 +25,7 @@ class Upstream(ModelServer):
     def __init__(self, settings: BackendSettings) -> None:
         super().__init__(0)
         self.connections = Connections(settings.url.get_secret_value())
+        self.speed_fit = SpeedFit()
         # In a row.
         self.failures = 0
         # How often it has been taken out since it last gave a whole answer.
@@ -54,6 +56,11 @@ class Upstream(ModelServer):
     def load(self) -> tuple[float, int]:
         """Equal loads take turns."""
         return self.active / (self.settings.slots or _ASSUMED_SLOTS), self.last_turn
+
+    def adopt_speed(self) -> None:
+        self.speed = self.speed_fit.speed
+        for station in self.stations:
+            station.read_speeds()
 
     def take_turn(self) -> None:
         self.last_turn = next(_turns)

@@ -2,15 +2,17 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from core.caller import Caller
-from core.errors import TooLarge
+from core.errors import TooLarge, Unavailable
+from core.gateway_guidance import BackendAdvice
 from core.selection import Selection
-from core.time import Clock, Period
+from core.time import EPOCH, Clock, Period
 from planning.profiles import BackendProfiles, EngineLoad, LoadLog, profile
-from planning.queries.backends import read_backends
+from planning.queries.backends import BackendFigures, read_backends
 from planning.queries.workload import read_minutes
 from planning.quotas import QuotaUse, quota_use
 from planning.scrape import TIMEOUT_S, scrape
@@ -21,6 +23,7 @@ MAX_BACKENDS = 500
 MAX_WINDOW = timedelta(days=7)
 MAX_QUOTA_RANGE = timedelta(days=93)
 _HISTORY_POINTS = 240
+_SPEEDS_WINDOW, _SPEEDS_LAST = timedelta(hours=1), timedelta(minutes=1)
 
 
 @dataclass(eq=False)
@@ -33,6 +36,8 @@ class Backends:
 
     def __post_init__(self) -> None:
         self._logs: dict[str, LoadLog] = {}
+        self._speeds: dict[str, BackendFigures] = {}
+        self._speeds_read_at = EPOCH
         self._lock = threading.Lock()
 
     def scrape(self, now: datetime) -> None:
@@ -64,6 +69,28 @@ class Backends:
             window_s=window.total_seconds(),
             truncated=len(figures) > MAX_BACKENDS,
         )
+
+    def advice(self) -> dict[str, BackendAdvice]:
+        """For gateways. Speeds are only where they start from, so they are read seldom."""
+        now = self.clock()
+        if now - self._speeds_read_at > _SPEEDS_LAST:
+            self._speeds_read_at = now
+            with suppress(Unavailable):
+                self._speeds = read_backends(self.store, Selection(now - _SPEEDS_WINDOW), {}, MAX_BACKENDS)
+        advice = {
+            name: BackendAdvice(
+                first_token_s=figures.base_latency_p50_ms and figures.base_latency_p50_ms / 1000,
+                tokens_per_s=figures.tokens_per_second,
+            )
+            for name, figures in self._speeds.items()
+        }
+        with self._lock:
+            loads = {name: log.current(self._fresh()) for name, log in self._logs.items()}
+        for name, load in loads.items():
+            told = advice.setdefault(name, BackendAdvice())
+            told.waiting, told.running = load.queue_depth, load.active_requests
+            told.kv_cache_usage = load.kv_cache_usage
+        return advice
 
     def loads(self, caller: Caller) -> list[EngineLoad]:
         engines = [each for each in self.settings().engines if each.metrics_url]

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from core.errors import TooLarge
+from core.gateway_guidance import Stake
+from core.request import Outcome
 from planning.documents import PolicyResult
 from planning.fidelity import distance
-from planning.figures import Scorer
+from planning.figures import Scorer, percentiles
 from planning.fleet import Pool
 from planning.simulator.replay import Conditions, replay
 from planning.traffic import Column, Traffic
@@ -58,13 +62,14 @@ class Bench:
         contracts: Sequence[Terms],
         seed: int,
         allowance: Allowance,
+        stakes: Sequence[Stake] = (),
     ) -> None:
         self.traffic = traffic
         self._contracts = contracts
         ttft_target_s = ttft_targets_s(contracts, traffic, tuning.ttft_target.total_seconds())
         self.workload = Workload(traffic, crowded_out, pools, tuning, ttft_target_s, seed)
         self.scorer = Scorer(traffic, self.workload.favoured, ttft_target_s)
-        self._tuning = tuning
+        self._tuning, self._stakes = tuning, stakes
         self._allowance = allowance
         self._trials: dict[object, Trial] = {}
 
@@ -78,10 +83,16 @@ class Bench:
 
     def _replay(self, policy: Policy, pools: Sequence[Pool], conditions: Conditions) -> Trial:
         router = Router(policy, self._tuning, conditions.seed)
-        jobs, totals = replay(self.workload.demands, pools, router, conditions)
+        demands = self.workload.staked(self._stakes) if router.weighs_stakes else self.workload.demands
+        jobs, totals = replay(demands, pools, router, conditions)
         served = self.workload.served(jobs)
-        slots = sum(pool.replicas * pool.slots for pool in pools if not pool.tier)
+        slots = sum(
+            pool.member(each).slots for pool in pools if not pool.tier for each in range(pool.replicas)
+        )
         useful_s = totals.busy_slot_s - totals.hedge_slot_s
+        errors_s = [
+            abs(job.e2e_s - job.predicted_s) for job in jobs if job.predicted_s and job.outcome is Outcome.OK
+        ]
         result = PolicyResult(
             **dict(self.scorer.score(served, totals.duration_s, totals.cost)),
             policy=policy.name,
@@ -93,5 +104,6 @@ class Bench:
             preemptions=totals.preemptions,
             interruptions=totals.interruptions,
             fallbacks=sum(job.tier > 0 for job in jobs),
+            prediction_error_ms=percentiles(np.array(errors_s)),
         )
         return Trial(result, distance(self.traffic.recorded, served, self.workload.favoured))

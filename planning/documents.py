@@ -10,7 +10,7 @@ from core.selection import Match
 from core.settings import Duration, PositiveDuration, Settings
 from core.time import Period
 from planning.fidelity import Fidelity
-from planning.figures import Breakdown
+from planning.figures import Breakdown, ReplayPercentiles
 from planning.fleet import MAX_REPLICAS, Fleet, PoolSettings, Price
 from planning.sizing import Size, Sizing
 from planning.verdicts import ObjectiveVerdict
@@ -74,6 +74,8 @@ class PolicyResult(Judged):
     # Requests that lost their replica to a spot reclaim.
     interruptions: int
     fallbacks: int
+    # How far the answered requests' times were from their predictions, either way.
+    prediction_error_ms: ReplayPercentiles
 
 
 class Capacity(BaseModel):

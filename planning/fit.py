@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from core.errors import BadInput, TooLarge
 from core.request import MAX_LABEL_CHARS, PRIMARY_TIERS
-from planning.fleet import MAX_REPLICAS, Pool, PoolSettings
+from planning.fleet import MAX_POOLS, MAX_REPLICAS, Member, Pool, PoolSettings
 from planning.occupancy import Limits, Occupancy
 from planning.traffic import Column, Traffic
-from routing.view import Speed
+from routing.view import Speed, mean_speed
 
-_MAX_POOLS = 32
 _MAX_SPREAD = 1.5
 
 
@@ -41,7 +41,8 @@ def fit_fleet(traffic: Traffic, described: Sequence[PoolSettings] = ()) -> Fit:
         occupancy = Occupancy(traffic, traffic.matching(settings.match))
         limits = occupancy.limits()
         crowded_out |= limits.crowded_out
-        pools.append(_pool(settings, traffic, occupancy, limits, notes))
+        fitted = _pool_of_unequals if settings.backends else _pool
+        pools.append(fitted(settings, traffic, occupancy, limits, notes))
     if (total := sum(pool.replicas for pool in pools)) > MAX_REPLICAS:
         raise TooLarge(f"the fleet has {total:,} replicas, and a replay takes at most {MAX_REPLICAS}")
     return Fit(pools, crowded_out, notes)
@@ -64,6 +65,29 @@ def _pool(
     return Pool(**fields)
 
 
+def _pool_of_unequals(
+    settings: PoolSettings, traffic: Traffic, occupancy: Occupancy, limits: Limits, notes: list[str]
+) -> Pool:
+    """A backend that answered nothing is taken to be as quick as the rest."""
+    fitted = {}
+    for name, slots in settings.backends.items():
+        own = Occupancy(traffic, traffic.matching({"replica": (name,)}))
+        if not traffic.recorded.ok[own.rows].any():
+            notes.append(f"The backend {name!r} answered nothing, so it is given the others' speed.")
+            own = occupancy
+        single = settings.model_copy(update={"name": name, "replicas": 1, "slots": slots or settings.slots})
+        fitted[name] = _pool(single, traffic, own, limits, notes)
+    return replace(
+        next(iter(fitted.values())),
+        name=settings.name,
+        replicas=settings.replicas or len(fitted),
+        speed=mean_speed([pool.speed for pool in fitted.values()]),
+        prefill_spread=fmean(pool.prefill_spread for pool in fitted.values()),
+        decode_spread=fmean(pool.decode_spread for pool in fitted.values()),
+        members={name: Member(pool.slots, pool.speed) for name, pool in fitted.items()},
+    )
+
+
 def _recorded_pools(traffic: Traffic) -> list[PoolSettings]:
     ok = traffic.recorded.ok
     primary = traffic.matching({"fallback_tier": PRIMARY_TIERS})
@@ -75,9 +99,9 @@ def _recorded_pools(traffic: Traffic) -> list[PoolSettings]:
             families.remove(family)
             models, hosts = models | family[0], hosts | family[1]
         families.append((models, hosts))
-        if len(families) > _MAX_POOLS:
+        if len(families) > MAX_POOLS:
             raise TooLarge(
-                f"these requests ran on more than {_MAX_POOLS} fleets: choose with --where model=NAME"
+                f"these requests ran on more than {MAX_POOLS} fleets: choose with --where model=NAME"
             )
     if not families:
         raise BadInput("no request in the range was answered, so no fleet can be fitted: describe one")
@@ -146,11 +170,11 @@ def _fit_pace(traffic: Traffic, occupancy: Occupancy, scale: int) -> _Pace:
     others = np.nan_to_num(others, nan=float(np.nanmedian(others)) if np.isfinite(others).any() else 0)
     service_s = occupancy.ended_s - occupancy.started_s
     prefill_s = (traffic.recorded.ttft_s[rows] - occupancy.waited_s).clip(0, service_s)
-    ones = np.ones(len(rows))
+    ones, answered = np.ones(len(rows)), traffic.recorded.ok[rows]
 
-    streamed = np.isfinite(prefill_s) & (np.isfinite(traffic.output_tokens[rows]))
+    streamed = answered & np.isfinite(prefill_s) & (np.isfinite(traffic.output_tokens[rows]))
     if not streamed.any():
-        terms, spread = _regress([ones, uncached, steps, steps * others], service_s, ones)
+        terms, spread = _regress([ones, uncached, steps, steps * others], service_s, ones * answered)
         return _Pace(Speed(*terms), spread, spread)
     (overhead_s, prefill_token_s), prefill_spread = _regress([ones, uncached], prefill_s, ones * streamed)
     # Weighted by tokens, so that the time for which slots are held adds up to what was recorded.

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -12,7 +12,7 @@ from core.settings import Duration, PositiveDuration, Settings
 from routing.policy import Policy, Tuning
 from routing.view import Speed
 
-MAX_REPLICAS = 256
+MAX_POOLS, MAX_REPLICAS = 32, 256
 
 TokensPerSecond = Annotated[float, Field(ge=0.01, le=1e9)]
 Spread = Annotated[float, Field(ge=0, le=2)]
@@ -27,12 +27,16 @@ class Spot(Settings):
 
 
 class PoolSettings(Settings):
-    """Replicas that are alike. What is left out is fitted from the recorded requests that `match` covers."""
+    """Replicas behind one queue. What is left out is fitted from the requests that `match` covers."""
 
     name: str = Field(min_length=1, max_length=200)
     match: Match = Field(default_factory=dict)
     replicas: int | None = Field(None, ge=1, le=MAX_REPLICAS)
     slots: int | None = Field(None, ge=1, le=1_000_000)
+    # Replicas that are not alike, with their slots where known. Each is fitted from its own requests.
+    backends: dict[str, Annotated[int, Field(ge=1, le=1_000_000)] | None] = Field(
+        default_factory=dict, max_length=MAX_REPLICAS
+    )
     overhead: Duration | None = None
     prefill_tps: TokensPerSecond | None = None
     # For one request: alone on its replica, and with every slot busy.
@@ -58,7 +62,7 @@ class PoolSettings(Settings):
 
 
 class Fleet(Settings):
-    pools: tuple[PoolSettings, ...] = Field((), max_length=32)
+    pools: tuple[PoolSettings, ...] = Field((), max_length=MAX_POOLS)
     # The policy in use. Default: the plain one whose replay comes closest to what was recorded.
     today: PolicyName | None = None
     tuning: Tuning = Tuning()
@@ -70,6 +74,13 @@ class Fleet(Settings):
         if self.pools and all(pool.tier for pool in self.pools):
             raise BadInput("every pool is a fallback: at least one needs tier 0")
         return self
+
+
+class Member(NamedTuple):
+    """One replica."""
+
+    slots: int
+    speed: Speed
 
 
 @dataclass(frozen=True)
@@ -90,6 +101,12 @@ class Pool:
     replica_cost: float | None = None
     input_price: float | None = None
     output_price: float | None = None
+    # Replicas that are not alike, by name. More replicas than these repeat them in turn.
+    members: dict[str, Member] = field(default_factory=dict)
+
+    def member(self, number: int) -> Member:
+        members = list(self.members.values()) or [Member(self.slots, self.speed)]
+        return members[number % len(members)]
 
     def cost(self, replica_s: float, input_tokens: int, output_tokens: int) -> float | None:
         prices = (self.replica_cost, self.input_price, self.output_price)
@@ -103,6 +120,7 @@ class Pool:
         speed = self.speed
         return PoolSettings(
             **{name: getattr(self, name) for name in PoolSettings.model_fields if hasattr(self, name)},
+            backends={name: member.slots for name, member in self.members.items()},
             overhead=timedelta(seconds=speed.overhead_s),
             prefill_tps=_rate(speed.prefill_token_s),
             decode_tps=_rate(speed.decode_token_s),

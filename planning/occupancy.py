@@ -23,12 +23,14 @@ class Limits:
 
 
 class Occupancy:
-    """When each answered request among `members` held a slot, and on which replica."""
+    """When each request among `members` held a slot, and on which replica."""
 
     def __init__(self, traffic: Traffic, members: Column) -> None:
         self._traffic, self._members = traffic, members
         recorded = traffic.recorded
-        timed = members & recorded.ok & (recorded.e2e_s > 0) & (traffic.label("cache") != "semantic")
+        # One that was cut at its deadline held its slot until then.
+        held = recorded.ok | (traffic.is_cut_off & (traffic.label("replica") != ""))
+        timed = members & held & (recorded.e2e_s > 0) & traffic.needs_replica
         primary = timed & traffic.matching({"fallback_tier": PRIMARY_TIERS})
         self.rows: Column = np.flatnonzero(primary if primary.any() else timed)
         self.arrived_s = traffic.arrived_s[self.rows]
@@ -84,10 +86,15 @@ class Occupancy:
         at_ease = self._members & ~busy & (active > 0)
         rejected = _from_load(recorded.ended(Outcome.REJECTED), busy, at_ease)
         timed_out = _from_load(recorded.ended(Outcome.TIMEOUT) & np.isnan(recorded.ttft_s), busy, at_ease)
+        out_of_time = _from_load(traffic.is_cut_off, busy, at_ease)
+        if traffic.is_gateways:
+            # The gateway's own refusals are for lack of room or time, and it says so by naming no backend.
+            is_own = recorded.ended(Outcome.REJECTED) & (traffic.label("replica") == "")
+            out_of_time |= self._members & (is_own | traffic.is_cut_off & (active > 0))
         return Limits(
-            rejected | timed_out,
+            rejected | timed_out | out_of_time,
             max_waiting=_ceiling(waiting[rejected], waiting[self._members]),
-            queue_timeout_s=_ceiling(recorded.e2e_s[timed_out], self.waited_s),
+            queue_timeout_s=_ceiling(recorded.e2e_s[timed_out & ~traffic.is_cut_off], self.waited_s),
         )
 
 

@@ -1,7 +1,7 @@
 """Gives planning the recorded requests and the contracts that it asks about."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -9,6 +9,7 @@ from fractions import Fraction
 
 from core.caller import Caller
 from core.errors import BadInput, Conflict, NotFound, TooLarge
+from core.gateway_guidance import Stake
 from core.ports import Stitching
 from core.selection import Selection
 from core.time import MICROSECOND, Period, duration_us, floor_time
@@ -29,6 +30,7 @@ from store.contracts import Contracts
 RECENT = timedelta(days=62)
 MAX_RANGE = timedelta(days=366)
 MAX_CONTRACTS = 25
+_NAME_AND_PRICES = {"name", "replica_cost", "input_price", "output_price"}
 
 
 @dataclass(eq=False)
@@ -37,6 +39,9 @@ class Planner:
     contracts: Contracts
     stitching: Stitching
     settings: Callable[[], PlanningSettings]
+    # The set-up of the gateway's route for these endpoints and priorities, if there is one.
+    gateway_fleet: Callable[[Collection[str], Collection[str]], Fleet | None] = lambda *_: None
+    stakes: Callable[[], Sequence[Stake]] = tuple
 
     def __post_init__(self) -> None:
         self._replaying = threading.Lock()
@@ -119,13 +124,21 @@ class Planner:
             deadlines_us = table["deadline_us"].fill_null(duration_us(question.deadline))
             table = table.set_column(table.column_names.index("deadline_us"), "deadline_us", deadlines_us)
         traffic = Traffic(table)
+        if traffic.is_gateways and not caller.scope:
+            fleet = _completed(
+                fleet, self.gateway_fleet(set(traffic.label("endpoint")), set(traffic.label("priority")))
+            )
         contracts = self._contracts(caller, question, traffic, period)
         if len(contracts) > MAX_CONTRACTS:
             notes.append(
                 f"Only the {MAX_CONTRACTS} busiest contracts are judged. Name others with --contract."
             )
         study = Study(
-            traffic, period, contracts[:MAX_CONTRACTS], question.model_copy(update={"fleet": fleet})
+            traffic,
+            period,
+            contracts[:MAX_CONTRACTS],
+            question.model_copy(update={"fleet": fleet}),
+            () if caller.scope else self.stakes(),
         )
         study.notes += notes
         return study
@@ -147,3 +160,13 @@ class Planner:
             (each for each in contracts if requests[each.name]), key=lambda each: -requests[each.name]
         )
         return [self.contracts.range_terms(contract, period) for contract in covering[: MAX_CONTRACTS + 1]]
+
+
+def _completed(fleet: Fleet, route: Fleet | None) -> Fleet:
+    """With whatever it does not say from the gateway's route. A pool that gives only prices lends those."""
+    if route is None:
+        return fleet
+    written = {name: getattr(fleet, name) for name in fleet.model_fields_set if getattr(fleet, name)}
+    if len(fleet.pools) == len(route.pools) == 1 and fleet.pools[0].model_fields_set <= _NAME_AND_PRICES:
+        written["pools"] = (route.pools[0].model_copy(update=fleet.pools[0].model_dump(exclude_unset=True)),)
+    return route.model_copy(update=written)

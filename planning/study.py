@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from core.errors import BadInput, TooLarge
+from core.gateway_guidance import Stake
 from core.request import BAD_OUTCOMES
 from core.selection import suggestion
 from core.time import Period, format_duration
@@ -39,7 +40,12 @@ _GUESSES = 4
 
 class Study:
     def __init__(
-        self, traffic: Traffic, period: Period, contracts: Sequence[Terms], question: ReplayQuestion
+        self,
+        traffic: Traffic,
+        period: Period,
+        contracts: Sequence[Terms],
+        question: ReplayQuestion,
+        stakes: Sequence[Stake] = (),
     ) -> None:
         self._period, self._question = period, question
         self._fleet = question.fleet or Fleet()
@@ -53,11 +59,17 @@ class Study:
         if question.replicas:
             self._pools = resized(self._pools, self._pool, question.replicas)
         self._conditions = Conditions(
-            question.seed, question.prediction_error, question.stale.total_seconds()
+            question.seed, question.prediction_error, question.stale.total_seconds(), traffic.is_gateways
         )
+        # A deadline that the question has added did not cut the record.
+        ran_late = (traffic.recorded.ok & (traffic.recorded.e2e_s > 1.01 * traffic.deadline_s)).any()
+        self._recorded_conditions = Conditions(
+            question.seed, cuts_at_deadline=traffic.is_gateways and not ran_late
+        )
+        self._stakes = [stake for stake in stakes if traffic.matching(stake.match).any()]
         self._allowance = Allowance()
 
-        shared = (fit.pools, self._tuning, contracts, question.seed, self._allowance)
+        shared = (fit.pools, self._tuning, contracts, question.seed, self._allowance, self._stakes)
         self._bench = self._as_recorded = Bench(traffic, fit.crowded_out, *shared)
         if question.burst:
             burst, rows = with_burst(traffic, *parse_multiple(question.burst, "3x10m"), question.seed)
@@ -126,11 +138,14 @@ class Study:
         traffic = self._bench.traffic
         placements = [name for name in PLACEMENTS if not name.startswith("deadline")]
         return [
-            *["priority", "aging", "reserve", "preempt"] * self._has_classes(),
+            *["priority", "aging", "reserve"] * self._has_classes(),
+            # The gateway cannot preempt, but it can keep slots free.
+            *["priority+headroom" if traffic.is_gateways else "preempt"] * self._has_classes(),
             *["fair"] * (len(set(traffic.label(self._tuning.user))) > 1),
             *placements * self._has_choice(),
             *["deadline-aware", "deadline-defer"] * bool(np.isfinite(traffic.deadline_s).any()),
-            *["hedge"] * (self._has_choice() and self._has_classes()),
+            *["hedge"] * (self._has_choice() and bool(self._bench.workload.favoured.any())),
+            *["budget-aware"] * bool(self._stakes),
             *["fallback"] * any(pool.tier for pool in self._pools),
         ]
 
@@ -142,7 +157,7 @@ class Study:
 
     def _unstressed(self, policy: Policy) -> Trial:
         """For comparing with the record: no burst, no added error and no other number of replicas."""
-        return self._as_recorded.run(policy, self._recorded_pools, Conditions(self._question.seed))
+        return self._as_recorded.run(policy, self._recorded_pools, self._recorded_conditions)
 
     def _basis(self, today: Policy) -> Replayed:
         replayed = self._unstressed(today).result
@@ -185,6 +200,12 @@ class Study:
         if added := [words for words, asked in stress.items() if asked]:
             self.notes.append(
                 f"Every policy has {' and '.join(added)}; the check against the record does not."
+            )
+        if any("budget-aware" in policy for policy in (*question.policies, self._fleet.today or "")):
+            self.notes.append(
+                "For budget-aware, each contract has the stake that it has now."
+                if self._stakes
+                else "None of these contracts is near a credit tier now, so budget-aware is plain priority."
             )
         if self._recorded.contracts:
             self.notes.append("Objectives are judged over this range alone, not over the month.")

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from core.request import Layer, Outcome
+from core.request import CACHED_ANSWERS, GATEWAY_SERVICE, Layer, Outcome
 from core.selection import Match
 
 Column = NDArray[Any]
@@ -63,6 +63,19 @@ class Traffic:
 
     def __len__(self) -> int:
         return len(self.arrived_s)
+
+    @cached_property
+    def is_gateways(self) -> bool:
+        return set(self.label("service")) == {GATEWAY_SERVICE}
+
+    @cached_property
+    def needs_replica(self) -> Column:
+        return ~self.matching({"cache": CACHED_ANSWERS})
+
+    @cached_property
+    def is_cut_off(self) -> Column:
+        """Whether each timed out at its deadline, give or take a timer's error."""
+        return self.recorded.ended(Outcome.TIMEOUT) & (self.recorded.e2e_s > 0.99 * self.deadline_s)
 
     def numbers(self, name: str) -> Column:
         return np.asarray(self.table[name].cast(pa.float64(), safe=False).to_numpy())

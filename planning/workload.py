@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from fractions import Fraction
 
@@ -9,18 +10,19 @@ import numpy as np
 import pyarrow as pa
 
 from core.errors import BadInput, TooLarge
+from core.gateway_guidance import Stake
 from core.priorities import rank
-from core.request import GATEWAY_SERVICE, Outcome, urgency
+from core.request import Outcome, urgency
 from core.selection import Match
 from planning.fleet import Pool
 from planning.simulator.jobs import Demand, ReplayedJob
 from planning.traffic import Column, Served, Traffic
+from routing.forecast import KIND_LABELS
 from routing.policy import Tuning
 from routing.view import Ticket
 
 MAX_REQUESTS = 250_000
-# Requests that agree in these are taken to be of a like size.
-_KIND = ("endpoint", "model", "feature", "request_class", "priority")
+_KIND = ("model", *KIND_LABELS)
 _STATUSES: dict[Outcome | None, str] = {
     Outcome.OK: "200",
     Outcome.ERROR: "502",
@@ -32,7 +34,8 @@ _STATUSES: dict[Outcome | None, str] = {
 def default_urgent(traffic: Traffic) -> Match:
     """The most urgent numbered priority; failing that, whatever is not batch. Empty if nothing stands out."""
     priorities = set(traffic.label("priority"))
-    if set(traffic.label("service")) == {GATEWAY_SERVICE} and len(ranks := set(map(rank, priorities))) > 1:
+    if traffic.is_gateways:
+        ranks = set(map(rank, priorities))
         # As the gateway ranks them, for which a request with no priority is urgent.
         return {"priority": tuple(sorted(each for each in priorities if rank(each) == min(ranks)))}
     numbered = {priority: number for priority in priorities if (number := urgency(priority)) is not None}
@@ -60,7 +63,7 @@ class Workload:
     ) -> None:
         self.traffic = traffic
         self.favoured = traffic.matching(tuning.urgent) & bool(tuning.urgent)
-        on_a_replica = traffic.label("cache") != "semantic"
+        on_a_replica = traffic.needs_replica
         self.replayed = (traffic.recorded.ok & on_a_replica) | crowded_out
         pool_sets, placed = _pool_sets(traffic, pools)
         if homeless := int((self.replayed & ~placed).sum()):
@@ -74,6 +77,9 @@ class Workload:
         uncached = input_tokens - np.where(crowded_out, _filled(cached, kinds, ~crowded_out, 0), cached)
         # A request that was turned away reports no answer, or one of no tokens.
         output_tokens = np.where(crowded_out, np.nan, traffic.output_tokens)
+        random = np.random.default_rng(seed)
+        luck = random.standard_normal((3, len(traffic)))
+        output_tokens = _drawn(output_tokens, kinds, traffic.recorded.ok & on_a_replica, crowded_out, random)
         self._output_tokens = _filled(output_tokens, kinds, traffic.recorded.ok, 1).clip(1)
         tickets = map(
             Ticket,
@@ -89,10 +95,19 @@ class Workload:
             ),
         )
         uncached = np.where(np.isnan(uncached), input_tokens, uncached).clip(0).astype(int)
-        rng = np.random.default_rng(seed).standard_normal((3, len(traffic)))
         self.demands = list(
-            map(Demand, tickets, *self._lists(uncached, self._output_tokens, pool_sets, *rng))
+            map(Demand, tickets, *self._lists(uncached, self._output_tokens, pool_sets, *luck))
         )
+
+    def staked(self, stakes: Sequence[Stake]) -> list[Demand]:
+        """The demands as `budget-aware` sees them."""
+        weights = np.zeros(len(self.traffic))
+        for stake in stakes:
+            weights = np.maximum(weights, stake.weight * self.traffic.matching(stake.match))
+        return [
+            demand._replace(ticket=replace(demand.ticket, stake=weight, yields=bool(stakes) and not weight))
+            for demand, weight in zip(self.demands, *self._lists(weights), strict=True)
+        ]
 
     def served(self, jobs: Sequence[ReplayedJob]) -> Served:
         recorded = self.traffic.recorded
@@ -139,6 +154,18 @@ def _filled(tokens: Column, kinds: Column, trusted: Column, fallback: int) -> Co
     means = np.bincount(kinds, np.where(known, tokens, 0)) / counts.clip(1)
     means[counts == 0] = tokens[known].mean() if known.any() else fallback
     return np.where(np.isfinite(tokens), tokens, means[kinds]).round().astype(int)
+
+
+def _drawn(
+    tokens: Column, kinds: Column, trusted: Column, wanted: Column, random: np.random.Generator
+) -> Column:
+    """Each wanted count is that of another of its kind. Their mean would make all of them fit, or none."""
+    tokens, known = tokens.copy(), np.flatnonzero(trusted & np.isfinite(tokens))
+    known = known[np.argsort(kinds[known], kind="stable")]
+    firsts, ends = (np.searchsorted(kinds[known], kinds, side) for side in ("left", "right"))
+    rows = wanted & (ends > firsts)
+    tokens[rows] = tokens[known[random.integers(firsts[rows], ends[rows])]]
+    return tokens
 
 
 def _urgencies(traffic: Traffic, favoured: Column) -> Column:

@@ -1,77 +1,120 @@
-"""Predicts how long a request would take on a backend, from what finished before it."""
+"""Predicts how long a request would take on a backend, from the requests before it."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from routing.view import Backend, Estimate, Predict, Ticket
+from routing.recent import Recent
+from routing.view import Backend, Estimate, Place, Ticket
 
-# A kind's habits follow about this many of its latest requests.
-_MEMORY = 50
-# Beyond this many, the kind that was met first is forgotten.
-_MAX_KINDS = 50_000
+# Requests that agree in these labels are taken to have answers of like length.
+KIND_LABELS = ("endpoint", "tenant", "feature", "request_class", "priority")
+# Beyond this many, the kind that was seen longest ago is forgotten.
+_MAX_KINDS = 5_000
+# No request is refused for the length of fewer answers than this.
+_EVIDENCE = 3
+# A wait may cost a request a fifth of its chance to finish.
+_SURE = 0.8
+# Of the requests that only the forecast keeps from a free slot, one in so many is tried all the same.
+# So is the first after this long with nothing new.
+_TRIAL_EVERY, _TRIAL_AFTER_S = 20, 10
 
 
 @dataclass(slots=True)
 class _Habits:
-    # The first guess, until a request of the kind has finished.
-    output_tokens: float = 200.0
-    uncached_share: float = 1.0
-    seen: int = 0
-
-
-_STRANGER = _Habits()
+    lengths: Recent = field(default_factory=Recent)
+    uncached_shares: Recent = field(default_factory=Recent)
+    checked_s: float = -math.inf
+    refusals: int = 0
+    # Its last trial finished in time.
+    is_refuted: bool = False
 
 
 class Forecast:
+    """It starts with no guess, and so refuses nothing until it has seen a reason."""
+
     def __init__(self) -> None:
-        self._habits: dict[Hashable, _Habits] = {}
+        self._kinds: dict[Hashable, _Habits] = {}
+        self._all = _Habits()
 
-    def learn(self, ticket: Ticket, uncached_tokens: int, output_tokens: int) -> None:
-        habits = self._habits.get(ticket.kind) or self._habits.setdefault(ticket.kind, _Habits())
-        if len(self._habits) > _MAX_KINDS:
-            del self._habits[next(iter(self._habits))]
-        habits.seen += 1
-        weight = 1 / min(habits.seen, _MEMORY)
-        habits.output_tokens += weight * (output_tokens - habits.output_tokens)
-        if ticket.input_tokens:
-            habits.uncached_share += weight * (uncached_tokens / ticket.input_tokens - habits.uncached_share)
+    def learn(self, ticket: Ticket, output_tokens: float, uncached_share: float, now_s: float) -> None:
+        for habits in (self._own(ticket), self._all):
+            habits.lengths.add(output_tokens)
+            habits.uncached_shares.add(uncached_share)
+            habits.checked_s = now_s
 
-    def service_s(self, ticket: Ticket, backend: Backend) -> float:
-        habits, speed = self._habits.get(ticket.kind, _STRANGER), backend.speed
-        prefill_s = speed.prefill_s(ticket.input_tokens * habits.uncached_share)
-        return prefill_s + (habits.output_tokens - 1) * _step_s(backend)
+    def learn_from_cut_off(self, ticket: Ticket, output_tokens: float, now_s: float) -> None:
+        """An answer that was cut at its deadline is taken to have been half way, if that is news."""
+        habits = self._own(ticket)
+        if output_tokens and output_tokens >= habits.lengths.quantile(0.5) / 2:
+            self.learn(ticket, 2 * output_tokens, habits.uncached_shares.mean(1), now_s)
 
-    def predictor(self, ticket: Ticket, level: int, error: float = 1) -> Predict:
-        """For one request, which a router asks about on many backends. `error` multiplies every time."""
-        habits = self._habits.get(ticket.kind, _STRANGER)
-        prompt_tokens, steps = ticket.input_tokens * habits.uncached_share, habits.output_tokens - 1
+    def wants_trial(self, ticket: Ticket, now_s: float) -> bool:
+        """Asked before a refusal beside a free slot. A forecast that is never tried stays wrong for ever."""
+        habits = self._own(ticket)
+        habits.refusals += 1
+        if habits.is_refuted or habits.refusals >= _TRIAL_EVERY or now_s - habits.checked_s > _TRIAL_AFTER_S:
+            habits.refusals, habits.checked_s = 0, now_s
+        return not habits.refusals
 
-        def predict(backend: Backend) -> Estimate:
-            return Estimate(
-                _queue_s(ticket, level, backend) * error,
-                backend.speed.prefill_s(prompt_tokens) * error,
-                steps * _step_s(backend) * error,
-            )
+    def note_trial(self, ticket: Ticket, *, in_time: bool) -> None:
+        self._own(ticket).is_refuted = in_time
 
-        return predict
+    def about(self, ticket: Ticket, error: float = 1) -> "Prediction":
+        own = self._kinds.get(ticket.kind)
+        has_evidence = own is not None and len(own.lengths.ordered) >= _EVIDENCE
+        return Prediction(ticket, own or self._all, has_evidence, error)
+
+    def _own(self, ticket: Ticket) -> _Habits:
+        known = self._kinds.pop(ticket.kind, None)
+        habits = self._kinds[ticket.kind] = known or _Habits()
+        if len(self._kinds) > _MAX_KINDS:
+            del self._kinds[next(iter(self._kinds))]
+        return habits
 
 
-def _step_s(backend: Backend) -> float:
-    """The time between a newcomer's tokens."""
-    neighbours = backend.active if backend.active < backend.slots else backend.slots - 1
-    return backend.speed.step_s(neighbours / backend.replicas + 1 if backend.replicas else 1)
+class Prediction:
+    """For one request, which a router asks about on many backends. `error` multiplies every time."""
 
+    def __init__(self, ticket: Ticket, habits: _Habits, has_evidence: bool, error: float) -> None:
+        self._ticket, self._error = ticket, error
+        self._lengths = habits.lengths
+        self._has_evidence = has_evidence
+        self._prompt_tokens = ticket.input_tokens * habits.uncached_shares.mean(1)
+        self.usual_steps = self._steps(habits.lengths.quantile(0.5))
 
-def _queue_s(ticket: Ticket, level: int, backend: Backend) -> float:
-    if not backend.slots:
-        return math.inf
-    # A queue beside free slots means that they are reserved.
-    if backend.active < backend.slots and (ticket.favoured or not backend.waiting):
-        return 0.0
-    ahead_s = 0.0
-    for other, work_s in backend.work_by_level_s.items():
-        if other <= level:
-            ahead_s += work_s
-    active = backend.active or 1
-    return (ahead_s + backend.active_work_s / active) / active
+    def on(self, backend: Backend, place: Place, now_s: float) -> Estimate:
+        queue_s = max(
+            backend.queue_s(self._ticket, place) * self._error, backend.quota_wait_s(self._ticket, now_s)
+        )
+        prefill_s, decode_s = self.prefill_s(backend), self.usual_steps * self._step_s(backend)
+        return Estimate(queue_s, prefill_s, decode_s, backend.engine_backlog * (prefill_s + decode_s))
+
+    def prefill_s(self, backend: Backend) -> float:
+        return backend.speed.prefill_s(self._prompt_tokens) * self._error
+
+    def work_s(self, backend: Backend) -> float:
+        """How long it holds a slot on average, which is what those behind it wait for."""
+        work_s = self.prefill_s(backend) + self._steps(self._lengths.mean(0)) * self._step_s(backend)
+        return min(work_s, self._ticket.deadline_s - self._ticket.arrived_s)
+
+    def long_decode_s(self, backend: Backend) -> float:
+        return self._steps(self._lengths.quantile(0.9)) * self._step_s(backend)
+
+    def needed_s(self, backend: Backend, margin_s: float) -> float:
+        """What must be left when it starts: enough for a usual answer, and for most that can fit."""
+        prefill_s, step_s = self.prefill_s(backend) + margin_s, self._step_s(backend)
+        if not self._has_evidence or not step_s:
+            return prefill_s
+        lengths, allowed_s = self._lengths.ordered, self._ticket.deadline_s - self._ticket.arrived_s
+        # The margin counts twice, so that an answer which only just fits does not forbid every wait.
+        fitting = bisect_right(lengths, 1 + (allowed_s - prefill_s - margin_s) / step_s)
+        most_steps = self._steps(lengths[math.ceil(_SURE * fitting) - 1]) if fitting else 0
+        return prefill_s + max(self.usual_steps, most_steps) * step_s
+
+    def _steps(self, output_tokens: float) -> float:
+        return max(0, min(output_tokens, self._ticket.output_limit) - 1)
+
+    def _step_s(self, backend: Backend) -> float:
+        return backend.newcomer_step_s() * self._error

@@ -3,30 +3,38 @@
 import heapq
 import itertools
 from collections import OrderedDict
+from operator import attrgetter
 from typing import Generic, NamedTuple, TypeVar
 
 from routing.view import Place, Ticket
 
 Item = TypeVar("Item")
 
+_RANK = attrgetter("rank", "serial")
 # How many of those who have left a lane may still be remembered, beyond as many as wait in it.
 _MAX_REMEMBERED = 256
+# So many in a row may go out of turn for their stakes. Then one goes in turn, so that nobody starves.
+_MOST_OUT_OF_TURN = 3
 
 
 class LineEntry(NamedTuple, Generic[Item]):
-    rank: float
+    turn: float
     # Unique, so that two entries are never compared by their items.
     serial: int
     item: Item
     flow: str
+    rank: float
 
 
 class _RankedLane(Generic[Item]):
-    """The lowest rank first."""
+    """The earliest turn first."""
 
     def __init__(self) -> None:
         self._heap: list[LineEntry[Item]] = []
         self._left: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self._heap) - len(self._left)
 
     def add(self, entry: LineEntry[Item]) -> None:
         heapq.heappush(self._heap, entry)
@@ -55,26 +63,26 @@ class _FairLane(Generic[Item]):
     """
 
     def __init__(self) -> None:
-        self._new: OrderedDict[str, OrderedDict[int, LineEntry[Item]]] = OrderedDict()
-        self._served: OrderedDict[str, OrderedDict[int, LineEntry[Item]]] = OrderedDict()
+        self._new: OrderedDict[str, _RankedLane[Item]] = OrderedDict()
+        self._served: OrderedDict[str, _RankedLane[Item]] = OrderedDict()
         self._waiting = 0
 
     def add(self, entry: LineEntry[Item]) -> None:
         flows = self._served if entry.flow in self._served else self._new
-        flows.setdefault(entry.flow, OrderedDict())[entry.serial] = entry
+        flows.setdefault(entry.flow, _RankedLane()).add(entry)
         self._waiting += 1
 
     def first(self) -> LineEntry[Item] | None:
         if not self._waiting:
             return None
         flows = itertools.chain(self._new.values(), self._served.values())
-        return next(iter(next(filter(None, flows)).values()))
+        return next(filter(None, flows)).first()
 
     def remove(self, entry: LineEntry[Item], *, served: bool) -> None:
         is_new = entry.flow in self._new
         flows = self._new if is_new else self._served
         entries = flows[entry.flow]
-        del entries[entry.serial]
+        entries.remove(entry, served=served)
         self._waiting -= 1
         if served:
             # The empty flows before it have missed their turn.
@@ -91,15 +99,44 @@ class _FairLane(Generic[Item]):
         return sum(max(0, len(entries) - own) for entries in (*self._new.values(), *self._served.values()))
 
 
-_Lane = _RankedLane[Item] | _FairLane[Item]
+class _Level(Generic[Item]):
+    """Those of one priority. The ones with something at stake also stand in a lane of their own."""
+
+    def __init__(self, *, fair: bool) -> None:
+        self.lane = _FairLane[Item]() if fair else _RankedLane[Item]()
+        self._by_stake = _RankedLane[Item]()
+        self._staked: dict[int, LineEntry[Item]] = {}
+        self._out_of_turn = 0
+
+    def add(self, entry: LineEntry[Item], stake: float) -> None:
+        self.lane.add(entry)
+        if stake:
+            self._staked[entry.serial] = entry._replace(turn=-stake)
+            self._by_stake.add(self._staked[entry.serial])
+
+    def first(self) -> LineEntry[Item] | None:
+        usual = self.lane.first()
+        if usual and self._out_of_turn < _MOST_OUT_OF_TURN and (staked := self._by_stake.first()):
+            # It takes the other's turn, and so no turn of another level's.
+            return staked._replace(rank=usual.rank)
+        return usual
+
+    def remove(self, entry: LineEntry[Item], *, served: bool) -> None:
+        staked = self._staked.pop(entry.serial, None)
+        jumped = served and staked is not None and self.lane.first() is not entry
+        if staked:
+            self._by_stake.remove(staked, served=served)
+        if served:
+            self._out_of_turn = self._out_of_turn + 1 if jumped else 0
+        self.lane.remove(entry, served=served and not jumped)
 
 
 class WaitingLine(Generic[Item]):
     def __init__(self) -> None:
-        # By level where flows take turns. All other requests share the lane None.
-        self._favoured: dict[int | None, _Lane[Item]] = {}
-        self._others: dict[int | None, _Lane[Item]] = {}
-        self._entries: dict[Item, tuple[_Lane[Item], LineEntry[Item]]] = {}
+        # By level, and whether its flows take turns.
+        self._favoured: dict[tuple[int, bool], _Level[Item]] = {}
+        self._others: dict[tuple[int, bool], _Level[Item]] = {}
+        self._entries: dict[Item, tuple[_Level[Item], LineEntry[Item]]] = {}
         self._serial = itertools.count()
 
     def everyone(self) -> list[Item]:
@@ -107,24 +144,26 @@ class WaitingLine(Generic[Item]):
         return list(self._entries)
 
     def join(self, item: Item, ticket: Ticket, place: Place) -> None:
-        lanes = self._favoured if ticket.favoured else self._others
-        level = None if place.flow is None else place.level
-        if level not in lanes:
-            lanes[level] = _RankedLane() if level is None else _FairLane()
-        entry = LineEntry(place.rank, next(self._serial), item, place.flow or "")
-        lanes[level].add(entry)
-        self._entries[item] = lanes[level], entry
+        levels, key = (
+            self._favoured if ticket.favoured else self._others,
+            (place.level, place.flow is not None),
+        )
+        if key not in levels:
+            levels[key] = _Level(fair=place.flow is not None)
+        entry = LineEntry(place.turn, next(self._serial), item, place.flow or "", place.rank)
+        levels[key].add(entry, ticket.stake)
+        self._entries[item] = levels[key], entry
 
     def remove(self, item: Item, *, served: bool = False) -> None:
-        lane, entry = self._entries.pop(item)
-        lane.remove(entry, served=served)
+        level, entry = self._entries.pop(item)
+        level.remove(entry, served=served)
 
     def heads(self, *, others_too: bool) -> list[LineEntry[Item]]:
-        """The first of each lane, the next first: of the favoured, or of all."""
-        lanes = [*self._favoured.values(), *self._others.values()] if others_too else self._favoured.values()
-        return sorted([entry for lane in lanes if (entry := lane.first())])
+        """The first of each level, the next first: of the favoured, or of all."""
+        levels = [*self._favoured.values(), *self._others.values()] if others_too else self._favoured.values()
+        return sorted([entry for level in levels if (entry := level.first())], key=_RANK)
 
     def behind(self, item: Item) -> int:
         """How many of its own level the last to join will pass, because flows take turns."""
-        lane, entry = self._entries[item]
-        return lane.behind(entry.flow)
+        level, entry = self._entries[item]
+        return level.lane.behind(entry.flow)

@@ -62,7 +62,7 @@ class FairWithinPriority(FairPriority):
 
     def admit(self, ticket: Ticket) -> Place:
         turn = min(super().admit(ticket).engine_priority, _ENGINE_TURNS)
-        rank, level, engine_priority, _ = self._levels.admit(ticket)
+        rank, level, engine_priority, *_ = self._levels.admit(ticket)
         return Place(rank, level, engine_priority + turn, ticket.user)
 
 

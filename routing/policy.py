@@ -31,11 +31,11 @@ EXTRAS = {
     "headroom": "keep a share of the slots free for the next urgent requests",
     "hedge": "send a second copy of an urgent request whose first token is slow",
     "fallback": "overflow to the fallback tier",
+    "budget-aware": "favour the contracts that are near their next credit tier",
 }
 PARTS = ORDERS | PLACEMENTS | EXTRAS
-# The gateway predicts nothing, and can neither copy a request nor stop one in mid-answer.
-LIVE_PARTS = (*ORDERS, "shared-queue", "round-robin", "random", "least-loaded", "reserve", "headroom")
-LIVE_TUNING = ("urgent", "user", "aging", "reserved_share")
+# An answer that has begun cannot be taken back from its caller, and then go on later.
+REPLAY_ONLY = ("preempt",)
 
 
 class Tuning(Settings):
@@ -50,7 +50,10 @@ class Tuning(Settings):
     # For requests that no contract gives a first-token bound.
     ttft_target: PositiveDuration = timedelta(seconds=2)
     margin: Duration = timedelta(milliseconds=20)
-    hedge_after: Duration = timedelta(seconds=1)
+    # Default: learned from each backend's first tokens.
+    hedge_after: Duration | None = None
+    # The copies, as a share of the requests.
+    hedge_budget: float = Field(0.05, gt=0, le=1)
     # The predicted queue wait beyond which a request overflows to the next tier.
     fallback_after: Duration = timedelta(seconds=1)
 
@@ -72,7 +75,7 @@ class Policy:
     @property
     def replay_only(self) -> list[str]:
         """The parts that the gateway cannot run."""
-        return [part for part in self.parts if part not in LIVE_PARTS]
+        return [part for part in self.parts if part in REPLAY_ONLY]
 
     def changed(self, text: str) -> "Policy":
         """This policy with the parts that `text` names."""
@@ -90,8 +93,8 @@ class Policy:
             placements[0] if placements else self.placement,
             self.extras | (parts & EXTRAS.keys()),
         )
-        if "preempt" in parts and policy.order == "fcfs":
+        if (ranking := sorted(parts & {"preempt", "budget-aware"})) and policy.order == "fcfs":
             if orders:
-                raise BadInput("preempt needs an order with priorities: priority, aging or fair")
+                raise BadInput(f"{ranking[0]} needs an order with priorities: priority, aging or fair")
             return replace(policy, order="priority")
         return policy

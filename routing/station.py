@@ -9,7 +9,8 @@ from typing import Generic
 
 from routing.jobs import AnyJob, AnyServer, JobAttempt, RoutedJob
 from routing.line import WaitingLine
-from routing.view import UNMEASURED, Backend, Speed
+from routing.shedding import Shedding
+from routing.view import UNMEASURED, Backend, Ticket, mean_speed
 
 _LOAD = methodcaller("load")
 
@@ -31,19 +32,25 @@ class Station(Generic[AnyJob, AnyServer]):
         name: str,
         servers: Sequence[AnyServer],
         rules: QueueRules,
-        speed: Speed = UNMEASURED,
         tier: int = 0,
     ) -> None:
         self.servers = servers
         self.rules = rules
-        self.backend = Backend(name, speed, 0, 0, tier)
+        self.backend = Backend(name, UNMEASURED, 0, 0, tier)
         self.line: WaitingLine[JobAttempt[AnyJob, AnyServer]] = WaitingLine()
+        self.shedding: Shedding[AnyJob, AnyServer] = Shedding()
         self._up: list[AnyServer] = []
         # By level, each in the order they started.
         self._active: defaultdict[int, dict[JobAttempt[AnyJob, AnyServer], None]] = defaultdict(dict)
         self._others_active = 0
         for server in servers:
             self.switch(server, up=True)
+        self.read_speeds()
+        if any(server.quota for server in servers):
+            self.backend.quota_wait_s = self._quota_wait_s
+
+    def read_speeds(self) -> None:
+        self.backend.speed = mean_speed([server.speed for server in self.servers])
 
     def switch(self, server: AnyServer, *, up: bool) -> None:
         """Takes a server away or gives it back, with the slots that are in use on it."""
@@ -55,6 +62,7 @@ class Station(Generic[AnyJob, AnyServer]):
         self.backend.replicas += change
         self.backend.slots += change * server.slots
         self.backend.active += change * server.active
+        self.backend.active_work_s += change * server.active_work_s
         self._others_active += change * server.others_active
 
     def active_on(self, server: AnyServer) -> list[JobAttempt[AnyJob, AnyServer]]:
@@ -91,8 +99,12 @@ class Station(Generic[AnyJob, AnyServer]):
             return None
         server = self._server_for(job, now_s) if job.ticket.favoured or self._is_open_to_others() else None
         if server:
-            self._occupy(attempt, server, now_s)
+            self.occupy(attempt, server, now_s)
         return server
+
+    def server_for_copy(self, job: RoutedJob, now_s: float) -> AnyServer | None:
+        """A copy never waits, and takes no slot for which an urgent request does."""
+        return None if self.line.heads(others_too=False) else self._server_for(job, now_s)
 
     def may_wait_for_quota(self) -> bool:
         backend = self.backend
@@ -102,15 +114,18 @@ class Station(Generic[AnyJob, AnyServer]):
 
     def lacks_quota(self, job: RoutedJob, now_s: float) -> bool:
         """Whether a free slot is closed to the job by its server's quota."""
-        return any(each.active < each.slots and self._is_over_quota(each, job, now_s) for each in self._up)
+        return any(
+            each.active < each.slots and self._quota_wait_on(each, job.ticket, now_s) for each in self._up
+        )
 
     def join(self, attempt: JobAttempt[AnyJob, AnyServer]) -> None:
         self.line.join(attempt, attempt.job.ticket, attempt.job.place)
+        self.shedding.add(attempt)
         self._count_waiting(attempt, +1)
 
     def start(self, attempt: JobAttempt[AnyJob, AnyServer], server: AnyServer, now_s: float) -> None:
         self._stop_waiting(attempt, served=True)
-        self._occupy(attempt, server, now_s)
+        self.occupy(attempt, server, now_s)
 
     def leave(self, attempt: JobAttempt[AnyJob, AnyServer]) -> None:
         """Ends the attempt, waiting or active."""
@@ -121,6 +136,7 @@ class Station(Generic[AnyJob, AnyServer]):
         else:
             del self._active[attempt.job.place.level][attempt]
             self._count_active(attempt, attempt.server, -1)
+            _cancel_timers(attempt)
 
     def _is_open_to_others(self) -> bool:
         slots, others = self.backend.slots, self._others_active
@@ -132,39 +148,52 @@ class Station(Generic[AnyJob, AnyServer]):
         free = [
             server
             for server in self._up
-            if server.active < server.slots and not (server.quota and self._is_over_quota(server, job, now_s))
+            if server.active < server.slots
+            and not (server.quota and self._quota_wait_on(server, job.ticket, now_s))
+            and server is not job.attempts[0].server
         ]
         return min(free, key=_LOAD) if free else None
 
-    def _is_over_quota(self, server: AnyServer, job: RoutedJob, now_s: float) -> bool:
-        share = 1 if job.ticket.favoured else 1 - self.rules.reserved_share
-        return bool(server.quota and server.quota.wait_s(job.expected_tokens, now_s, share))
+    def _quota_wait_s(self, ticket: Ticket, now_s: float) -> float:
+        return min((self._quota_wait_on(server, ticket, now_s) for server in self._up), default=0)
 
-    def _occupy(self, attempt: JobAttempt[AnyJob, AnyServer], server: AnyServer, now_s: float) -> None:
-        attempt.server, attempt.started_s = server, now_s
+    def _quota_wait_on(self, server: AnyServer, ticket: Ticket, now_s: float) -> float:
+        share = 1 if ticket.favoured else 1 - self.rules.reserved_share
+        return server.quota.wait_s(ticket.expected_tokens, now_s, share) if server.quota else 0
+
+    def occupy(self, attempt: JobAttempt[AnyJob, AnyServer], server: AnyServer, now_s: float) -> None:
+        attempt.server, attempt.started_s, attempt.neighbours = server, now_s, server.active
         if server.quota:
-            attempt.charge = server.quota.charge(attempt.job.expected_tokens, now_s)
+            attempt.charge = server.quota.charge(attempt.job.ticket.expected_tokens, now_s)
         self._active[attempt.job.place.level][attempt] = None
         self._count_active(attempt, server, +1)
 
     def _stop_waiting(self, attempt: JobAttempt[AnyJob, AnyServer], *, served: bool) -> None:
         self.line.remove(attempt, served=served)
+        self.shedding.remove(attempt)
         self._count_waiting(attempt, -1)
-        if attempt.cancel_timeout:
-            attempt.cancel_timeout()
-            attempt.cancel_timeout = None
+        _cancel_timers(attempt)
 
     def _count_waiting(self, attempt: JobAttempt[AnyJob, AnyServer], change: int) -> None:
         backend, level = self.backend, attempt.job.place.level
         backend.waiting += change
         backend.waiting_by_level[level] = backend.waiting_by_level.get(level, 0) + change
-        backend.work_by_level_s[level] = backend.work_by_level_s.get(level, 0) + change * attempt.predicted_s
+        backend.work_by_level_s[level] = backend.work_by_level_s.get(level, 0) + change * attempt.work_s
+        if attempt.job.router.uses_forecast:
+            (backend.add_turn if change > 0 else backend.remove_turn)(attempt.job.ticket, attempt.job.place)
 
     def _count_active(self, attempt: JobAttempt[AnyJob, AnyServer], server: AnyServer, change: int) -> None:
-        self.backend.active_work_s += change * attempt.predicted_s
+        work_s = change * attempt.work_s
         others = 0 if attempt.job.ticket.favoured else change
         server.active += change
         server.others_active += others
+        server.active_work_s += work_s
         for station in server.stations:
+            station.backend.active_work_s += work_s
             station.backend.active += change
             station._others_active += others
+
+
+def _cancel_timers(attempt: JobAttempt[AnyJob, AnyServer]) -> None:
+    while attempt.cancel_timers:
+        attempt.cancel_timers.pop()()

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 
-from core.request import Measure
+from core.request import CACHED_ANSWERS, Measure
 from core.selection import Match, Selection
 from store.clickhouse import Store
 from store.sql import IS_OK, MEASURES, NEAREST_RANK_NUDGE, Params, match_sql, percentiles_sql
@@ -46,7 +46,8 @@ def read_backends(
         f"quantilesExactIf({_LEVELS})({_BASE_US}, ttft_us IS NOT NULL) AS base_us, "
         f"{percentiles_sql(Measure.TPS, [Decimal(50)])} AS tps, "
         f"maxIntersections({_SURELY_STARTED_US}, {_ENDED_US}) AS peak "
-        f"FROM {store.requests(selection, params)} AND {IS_OK} AND cache != 'semantic' "
+        f"FROM {store.requests(selection, params)} AND {IS_OK} "
+        f"AND cache NOT IN {params.texts(CACHED_ANSWERS)} "
         f"GROUP BY backend ORDER BY n DESC, backend LIMIT {params.integer(limit)}",
         params,
     )

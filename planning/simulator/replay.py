@@ -32,6 +32,8 @@ class Conditions:
     prediction_error: float = 0.0
     # The router's view of the queues is refreshed this often.
     stale_s: float = 0.0
+    # As in the gateway, a request ends at its deadline. It always does under `deadline-aware`.
+    cuts_at_deadline: bool = False
 
 
 @dataclass
@@ -108,7 +110,7 @@ class _Replay:
         pools = job.demand.pools
         if pools not in self._tiers:
             seen = [self._seen[station.backend.name] for pool in pools for station in self._pools[pool]]
-            numbers = sorted({backend.tier for backend in seen})[: None if self._router.falls_back else 1]
+            numbers = sorted({backend.tier for backend in seen})
             self._tiers[pools] = [[backend for backend in seen if backend.tier == tier] for tier in numbers]
         return self._tiers[pools]
 
@@ -129,15 +131,15 @@ class _Replay:
 
     def _build(self, index: int, pool: Pool) -> list[_Queue]:
         replicas = [
-            Replica(self._env, pool, self._first_token, self._last_token) for _ in range(pool.replicas)
+            Replica(self._env, pool, pool.member(number), self._first_token, self._last_token)
+            for number in range(pool.replicas)
         ]
         groups = [replicas] if self._router.shares_queue else [[replica] for replica in replicas]
         max_queue = None if pool.max_queue is None else pool.max_queue * len(groups[0])
         router = self._router
         rules = QueueRules(router.reserved_share, max_queue, pool.queue_timeout_s, router.keeps_headroom)
         stations: list[_Queue] = [
-            Station(f"{index}/{number}", group, rules, pool.speed, pool.tier)
-            for number, group in enumerate(groups)
+            Station(f"{index}/{number}", group, rules, pool.tier) for number, group in enumerate(groups)
         ]
         self._uses |= {station: _Use(pool) for station in stations}
         if pool.spot:
@@ -153,8 +155,17 @@ class _Replay:
             yield simpy.Timeout(self._env, max(0.0, demand.ticket.arrived_s - self._env.now))
             error = luck_factor(self._conditions.prediction_error, demand.forecast_luck)
             job = ReplayedJob(demand.ticket, self._router, forecast_error=error, demand=demand)
+            job.may_be_hedged = demand.ticket.favoured
             self._jobs.append(job)
             self._dispatcher.arrive(job)
+            cuts = self._conditions.cuts_at_deadline or self._router.rejects
+            if cuts and not job.outcome and job.ticket.deadline_s < math.inf:
+                self.after(max(0.0, job.ticket.deadline_s - self._env.now), self._cut_off, job)
+
+    def _cut_off(self, job: ReplayedJob) -> None:
+        if not job.outcome:
+            self._dispatcher.end(job, Outcome.TIMEOUT)
+            self._router.forecast.learn_from_cut_off(job.ticket, job.generated_tokens, self._env.now)
 
     def _first_token(self, attempt: Stay) -> None:
         job = attempt.job
@@ -168,7 +179,8 @@ class _Replay:
         use.output_tokens += job.demand.output_tokens
         job.tier = use.pool.tier
         if self._router.uses_forecast:
-            self._router.forecast.learn(job.ticket, job.demand.uncached_tokens, job.demand.output_tokens)
+            uncached_share = job.demand.uncached_tokens / (job.ticket.input_tokens or 1)
+            self._router.forecast.learn(job.ticket, job.demand.output_tokens, uncached_share, self._env.now)
         self._dispatcher.end(job, Outcome.OK)
 
     def _reclaims(self, station: _Queue, replica: Replica, spot: Spot, rng: random.Random) -> Process:

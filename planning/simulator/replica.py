@@ -8,7 +8,7 @@ from typing import Any
 
 import simpy
 
-from planning.fleet import Pool
+from planning.fleet import Member, Pool
 from planning.simulator.jobs import ReplayedJob
 from routing.jobs import JobAttempt, ModelServer
 
@@ -29,8 +29,10 @@ def luck_factor(spread: float, rng: float) -> float:
 class Replica(ModelServer):
     """Counts decode steps, not each request's tokens, so a change of pace costs the same for any batch."""
 
-    def __init__(self, env: simpy.Environment, pool: Pool, first_token: Report, last_token: Report) -> None:
-        super().__init__(pool.slots)
+    def __init__(
+        self, env: simpy.Environment, pool: Pool, member: Member, first_token: Report, last_token: Report
+    ) -> None:
+        super().__init__(member.slots, member.speed)
         self.pool = pool
         self._env = env
         self._batch = 0
@@ -48,7 +50,7 @@ class Replica(ModelServer):
     def start(self, attempt: Stay) -> None:
         self._change_batch(+1)
         job, pool = attempt.job, self.pool
-        prefill_s = pool.speed.prefill_s(job.demand.uncached_tokens + job.generated_tokens)
+        prefill_s = self.speed.prefill_s(job.demand.uncached_tokens + job.generated_tokens)
         prefill_s *= luck_factor(pool.prefill_spread, job.demand.prefill_luck)
         after(self._env, prefill_s, self._decode, attempt)
 
@@ -63,7 +65,7 @@ class Replica(ModelServer):
         self._count_steps()
         self._batch += change
         # Never zero, which a fleet fitted from one-token answers would give.
-        self._step_s = max(self.pool.speed.step_s(self._batch or 1), 1e-7)
+        self._step_s = max(self.speed.step_s(self._batch or 1), 1e-7)
 
     def _count_steps(self) -> None:
         now_s = self._env.now

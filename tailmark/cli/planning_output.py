@@ -141,8 +141,10 @@ def _print_range(basis: Document) -> None:
 def _print_basis(basis: Document) -> None:
     print()
     for pool in basis["pools"]:
+        own = ", ".join(f"{name}: {slots:,} slots" for name, slots in pool["backends"].items())
+        slots = f"replicas ({own}); mean" if own else f"× {pool['slots']:,} slots;"
         _say(
-            f"Pool {pool['name']!r}: {pool['replicas']} × {pool['slots']:,} slots; tokens/s in prefill "
+            f"Pool {pool['name']!r}: {pool['replicas']} {slots} tokens/s in prefill "
             f"{pool['prefill_tps']:,.0f}, in decode {pool['decode_tps']:,.0f} alone and "
             f"{pool['decode_tps_full']:,.0f} when full."
         )

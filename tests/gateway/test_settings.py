@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from routing.policy import LIVE_PARTS, PARTS, Tuning
+from routing.policy import Tuning
 
 URL = "http://127.0.0.1:1/v1"
 
@@ -9,8 +9,8 @@ URL = "http://127.0.0.1:1/v1"
 @pytest.mark.parametrize(
     ("written", "message"),
     [
-        *(({"policy": f"priority+{part}"}, f"cannot run {part}") for part in PARTS if part not in LIVE_PARTS),
-        ({"tuning": {"hedge_after": "2s"}}, "hedge_after tunes a part that the gateway cannot run"),
+        ({"policy": "priority+preempt"}, "cannot run preempt"),
+        ({"policy": "fcfs+budget-aware"}, "needs an order with priorities"),
         ({"tuning": {"user": "replica"}}, "cannot choose by replica"),
         ({"backend": {"match": {"outcome": "ok"}}}, "cannot choose by outcome"),
         ({"backend": {"api_key": "a\r\nb: c"}}, "printable"),

@@ -24,7 +24,8 @@ def demand(arrived_s, seconds, urgency=0, pools=(0,), **ticket):
 
 
 def run(demands, policy, *pools, **conditions):
-    return replay(demands, pools, Router(Policy().changed(policy), Tuning(), 0), Conditions(**conditions))
+    router = Router(Policy().changed(policy), Tuning(hedge_after="1s"), 0)
+    return replay(demands, pools, router, Conditions(**conditions))
 
 
 def times(jobs):
@@ -79,6 +80,40 @@ def test_a_full_queue_rejects_and_a_long_wait_times_out():
         ("rejected", 0),
         ("ok", 5),
     ]
+
+
+def test_an_idle_fleet_with_quick_answers_refuses_nobody():
+    # 0.2 s each, where 200 tokens would take 20.
+    demands = [Demand(Ticket(second, 100, deadline_s=second + 3), 100, 2) for second in range(1000)]
+
+    jobs, _ = run(demands, "deadline-aware", Pool("a", 2, 4, SPEED))
+
+    assert {job.outcome for job in jobs} == {"ok"}
+
+
+@pytest.mark.parametrize("gap_s", [0.1, 1, 60])
+def test_a_forecast_finds_out_that_answers_have_become_short(gap_s):
+    lengths = [500] * 200 + [2] * 200
+    arrivals_s = [number * gap_s + 5 * (number >= 200) for number in range(400)]
+    demands = [
+        Demand(Ticket(at_s, deadline_s=at_s + 3), 0, tokens)
+        for at_s, tokens in zip(arrivals_s, lengths, strict=True)
+    ]
+
+    jobs, _ = run(demands, "deadline-aware", Pool("a", 1, 100, SPEED))
+
+    # A trial is due after 10 s or 20 refusals, whichever comes first.
+    assert sum(job.outcome == "rejected" for job in jobs[100:200]) >= (0 if gap_s > 10 else 88)
+    assert {job.outcome for job in jobs[225:]} == {"ok"}
+
+
+def test_as_in_the_gateway_a_request_can_be_cut_at_its_deadline():
+    demands, pool = [demand(0, 9, deadline_s=4), demand(1, 2)], Pool("a", 1, 1, SPEED)
+
+    cut, late = run(demands, "fcfs", pool, cuts_at_deadline=True)[0], run(demands, "fcfs", pool)[0]
+
+    assert [(job.outcome, round(job.e2e_s)) for job in cut] == [("timeout", 4), ("ok", 5)]
+    assert [(job.outcome, round(job.e2e_s)) for job in late] == [("ok", 9), ("ok", 10)]
 
 
 def test_stale_information_sends_everyone_to_the_same_replica():

@@ -9,65 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.request import Outcome
-from routing.dispatcher import Dispatcher
-from routing.jobs import ModelServer, RoutedJob
 from routing.limits import RateLimit
-from routing.policy import Policy, Tuning
 from routing.retries import RetryBudget, back_off_s, untried
-from routing.router import Router
 from routing.station import QueueRules, Station
-from routing.view import Ticket
-
-
-class Desk:
-    def __init__(self, policy, *slots, **rules):
-        self.router = Router(Policy().changed(policy), Tuning(aging="10s"), 0)
-        rules["keeps_headroom"] = self.router.keeps_headroom
-        self.servers = [ModelServer(each) for each in slots]
-        self.offered = Station("all", self.servers, QueueRules(self.router.reserved_share, **rules))
-        self.dispatcher = Dispatcher(self)
-        self.time_s, self.timers, self.running = 0, [], []
-
-    def now_s(self):
-        return self.time_s
-
-    def after(self, delay_s, action, subject):
-        self.timers.append((self.time_s + delay_s, action, subject))
-
-    def tiers(self, job):
-        return [[self.offered.backend]]
-
-    def station(self, backend):
-        return self.offered
-
-    def start(self, attempt, server):
-        self.running.append(attempt.job)
-
-    def stop(self, attempt, server):
-        self.running.remove(attempt.job)
-
-    def end(self, job):
-        pass
-
-    def ask(self, user="", urgency=0, tokens=0):
-        job = RoutedJob(
-            Ticket(self.time_s, 0, urgency, not urgency, user), self.router, expected_tokens=tokens
-        )
-        self.dispatcher.arrive(job)
-        return job
-
-    def serve(self):
-        job = self.running[0]
-        self.dispatcher.end(job, Outcome.OK)
-        return job
-
-    def wait(self, seconds):
-        for _ in range(seconds):
-            self.time_s += 1
-            due = [timer for timer in self.timers if timer[0] <= self.time_s]
-            self.timers = [timer for timer in self.timers if timer[0] > self.time_s]
-            for _, action, subject in due:
-                action(subject)
+from tests.routing.desk import Desk
 
 
 def test_reserved_slots_stay_empty_rather_than_go_to_the_others():
@@ -192,17 +137,39 @@ def test_requests_and_users_that_have_left_are_forgotten(policy):
         tracemalloc.stop()
 
 
-@given(st.sampled_from(["fcfs", "aging+fair+reserve", "fair", "priority+reserve"]), st.integers(0, 1000))
+@given(
+    st.sampled_from(
+        [
+            "fcfs",
+            "aging+fair+reserve",
+            "fair",
+            "priority+reserve",
+            "aging+fair+budget-aware+hedge",
+            "priority+deadline-aware+budget-aware",
+            "deadline-defer",
+        ]
+    ),
+    st.integers(0, 1000),
+)
 def test_whatever_happens_no_slot_is_exceeded_or_leaked(policy, seed):
     rng, desk, jobs = random.Random(seed), Desk(policy, 2, 3, max_queue=8, timeout_s=5), []
     for _ in range(300):
-        jobs.append(desk.ask(rng.choice("abc"), rng.randrange(3)))
+        jobs.append(
+            desk.ask(
+                rng.choice("abc"),
+                rng.randrange(3),
+                takes_s=rng.random(),
+                within_s=3,
+                stake=rng.choice([0, 0, 1]),
+            )
+        )
         job, event = rng.choice(jobs[-12:]), rng.randrange(6)
         if event < 2:
             desk.dispatcher.end(job, Outcome.CANCELLED)
         elif event == 2 and job in desk.running:
             desk.dispatcher.fail(job.attempts[0])
-            desk.dispatcher.route(job)
+            if not job.attempts:
+                desk.dispatcher.route(job)
         elif event == 3:
             desk.dispatcher.take_out(rng.choice(desk.servers), [desk.offered], gone=False)
         elif event == 4:

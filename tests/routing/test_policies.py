@@ -1,12 +1,11 @@
 import subprocess
 import sys
-from dataclasses import astuple
 
 import pytest
 
 from core.errors import BadInput
-from routing.forecast import Forecast
-from routing.order import DEFERRED, FairPriority, Priority
+from routing.jobs import RoutedJob
+from routing.order import FairPriority, Priority
 from routing.policy import Policy, Tuning
 from routing.router import Router
 from routing.view import Backend, Place, Speed, Ticket
@@ -20,14 +19,19 @@ def backend(name, takes_s=0.1, **state):
 
 
 def route(policy, ticket, *tiers, error=1, **tuning):
-    routed = Router(Policy().changed(policy), Tuning(**tuning), 0).route(ticket, HERE, tiers, 0, error)
-    return routed and (routed[0].name, routed[1])
+    router = Router(Policy().changed(policy), Tuning(**tuning), 0)
+    # With nothing seen, a request would be let in as a trial.
+    router.forecast.learn(ticket, 1, 1, 0)
+    job = RoutedJob(ticket, router, forecast_error=error)
+    job.place = HERE
+    routed = router.route(job, tiers, 0)
+    return routed and routed.name
 
 
 def test_with_300_ms_left_a_path_of_260_is_chosen_over_one_of_320():
     paths = [backend("slow", 0.32), backend("quick", 0.26, active=3)]
 
-    assert route("deadline-aware", Ticket(0, deadline_s=0.3), paths) == ("quick", HERE)
+    assert route("deadline-aware", Ticket(0, deadline_s=0.3), paths) == "quick"
 
 
 def test_the_margin_and_the_prediction_error_count_against_the_time_left():
@@ -37,7 +41,7 @@ def test_the_margin_and_the_prediction_error_count_against_the_time_left():
     assert route("deadline-aware", ticket, paths, error=1.2) is None
 
 
-def test_a_request_that_cannot_make_it_is_rejected_deferred_or_sent_to_the_fallback():
+def test_a_request_that_cannot_make_it_is_sent_to_the_fallback():
     ticket, slow, hosted = (
         Ticket(0, deadline_s=0.3),
         [backend("slow", 0.32)],
@@ -45,24 +49,44 @@ def test_a_request_that_cannot_make_it_is_rejected_deferred_or_sent_to_the_fallb
     )
 
     assert route("deadline-aware", ticket, slow) is None
-    assert route("deadline-defer", ticket, slow) == ("slow", DEFERRED)
-    assert route("deadline-aware+fallback", ticket, slow, hosted) == ("hosted", HERE)
-    assert route("deadline-aware+fallback", Ticket(0, deadline_s=1), slow, hosted) == ("slow", HERE)
+    assert route("deadline-aware+fallback", ticket, slow, hosted) == "hosted"
+    assert route("deadline-aware+fallback", Ticket(0, deadline_s=1), slow, hosted) == "slow"
 
 
 def test_latency_aware_leaves_out_an_idle_backend_that_would_miss_the_target():
     paths = [backend("idle", 3), backend("busy", 1, active=3)]
 
-    assert route("least-loaded", Ticket(0, first_token_due_s=2), paths)[0] == "idle"
-    assert route("latency-aware", Ticket(0, first_token_due_s=2), paths)[0] == "busy"
-    assert route("latency-aware", Ticket(0, first_token_due_s=0.5), paths)[0] == "busy"
+    assert route("least-loaded", Ticket(0, first_token_due_s=2), paths) == "idle"
+    assert route("latency-aware", Ticket(0, first_token_due_s=2), paths) == "busy"
+    assert route("latency-aware", Ticket(0, first_token_due_s=0.5), paths) == "busy"
+
+
+def test_a_scraped_queue_steers_a_request_but_never_turns_it_away():
+    ticket, crowded = Ticket(0, deadline_s=0.3), backend("crowded", 0.1, engine_backlog=9)
+
+    assert route("deadline-aware", ticket, [crowded, backend("calm", 0.2)]) == "calm"
+    assert route("deadline-aware", ticket, [crowded, backend("slow", 0.4)]) == "crowded"
+
+
+def test_a_stake_overflows_sooner_and_the_others_leave_it_half_of_the_fallback():
+    own, hosted = [backend("own", active=4, active_work_s=12)], [backend("hosted", tier=1, active=2)]
+    swamped = [backend("own", active=4, active_work_s=80)]
+
+    # The next slot is due in 0.75 s, and in 5 s.
+    assert route("fallback", Ticket(0), own, hosted) == "own"
+    assert route("fallback", Ticket(0, stake=1), own, hosted) == "hosted"
+    assert route("fallback", Ticket(0), swamped, hosted) == "hosted"
+    assert route("fallback", Ticket(0, yields=True), swamped, hosted) == "own"
 
 
 def test_round_robin_passes_over_a_backend_that_is_down():
     router = Router(Policy().changed("round-robin"), Tuning(), 0)
     tiers = [[backend("a"), backend("down", replicas=0, slots=0), backend("b")]]
 
-    assert [router.route(Ticket(0), HERE, tiers, 0)[0].name for _ in range(4)] == list("abab")
+    job = RoutedJob(Ticket(0), router)
+    job.place = HERE
+
+    assert [router.route(job, tiers, 0).name for _ in range(4)] == list("abab")
 
 
 def test_a_users_simultaneous_requests_get_rising_priorities():
@@ -80,17 +104,6 @@ def test_aging_lets_a_long_wait_outrank_urgency():
 
     assert Priority(10).admit(Ticket(19)) < Priority(10).admit(batch) < Priority(10).admit(Ticket(21))
     assert Priority().admit(Ticket(86_400)) < Priority().admit(batch)
-
-
-def test_a_forecast_learns_lengths_and_waits_only_for_those_ahead():
-    forecast, ticket = Forecast(), Ticket(0, input_tokens=1000, kind="chat")
-    full = Backend(
-        "a", Speed(0, 0.001, 0.01), 1, 2, active=2, active_work_s=8, work_by_level_s={0: 6, 2: 100}
-    )
-    forecast.learn(ticket, 500, 51)
-    forecast.learn(ticket, 500, 151)
-
-    assert astuple(forecast.predictor(ticket, 0)(full)) == pytest.approx(((6 + 4) / 2, 0.5, 1.0))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,42 @@
+"""Describes the gateway's own set-up to planning, so that what is rehearsed is what runs."""
+
+from collections import defaultdict
+from collections.abc import Collection
+
+from core.priorities import rank
+from gateway.settings import ANY_MODEL, BackendSettings, GatewaySettings
+from planning.fleet import MAX_POOLS, MAX_REPLICAS, Fleet, PoolSettings
+from routing.policy import Policy
+
+
+def gateway_fleet(
+    settings: GatewaySettings, endpoints: Collection[str], priorities: Collection[str]
+) -> Fleet | None:
+    """None unless one route took all of these endpoints, or routes that differ only in their names did."""
+    by_name = {route.name: route for route in settings.routes}
+    routes = [route for name in endpoints if (route := by_name.get(name) or by_name.get(ANY_MODEL))]
+    if not routes or any(each.model_copy(update={"name": routes[0].name}) != routes[0] for each in routes):
+        return None
+    route, backends = routes[0], {backend.name: backend for backend in settings.backends}
+    groups: dict[tuple[int, str], list[BackendSettings]] = defaultdict(list)
+    for tier, names in enumerate(route.tiers):
+        for name in names:
+            groups[tier, str(backends[name].match)].append(backends[name])
+    if len(groups) > MAX_POOLS or sum(map(len, route.tiers)) > MAX_REPLICAS:
+        return None
+    shares_queue = Policy().changed(route.policy).placement == "shared-queue"
+    pools = [
+        PoolSettings(
+            name=route.name if len(groups) == 1 else group[0].name,
+            match=group[0].match,
+            tier=tier,
+            backends={backend.name: backend.slots for backend in group},
+            max_queue=route.max_queue / (len(group) if shares_queue else 1),
+            queue_timeout=route.queue_timeout,
+        )
+        for (tier, _), group in groups.items()
+    ]
+    top = settings.top_priority
+    urgent = sorted(each for each in priorities if rank(each) <= rank(top)) or [top]
+    tuning = route.tuning.model_copy(update={"urgent": route.tuning.urgent or {"priority": tuple(urgent)}})
+    return Fleet(pools=tuple(pools), today=route.policy, tuning=tuning)
