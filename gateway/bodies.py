@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from gateway.answers.chat import ChatAnswer
+from gateway.answers.ids import original_id
 from gateway.answers.responses import ResponsesAnswer
 from gateway.apis import Refused, RelayedApi
 from gateway.settings import BackendKind, BackendSettings
@@ -29,7 +31,7 @@ class RequestBody:
     def __init__(self, api: RelayedApi, written: bytes) -> None:
         self._api = api
         self._written = written
-        self._fields = _fields_of(written)
+        self.fields = _fields_of(written)
         model = self._value("model")
         self.model = model.encode(errors="replace").decode() if isinstance(model, str) else ""
         stream = self._value("stream")
@@ -39,7 +41,9 @@ class RequestBody:
         if api.answer is ResponsesAnswer and self._value("background"):
             words = "the gateway cannot fetch a response later: leave `background` out"
             raise Refused(400, "background_not_served", words)
-        self.continues = "previous_response_id" in self._fields
+        self.continues = "previous_response_id" in self.fields
+        if self.continues and isinstance(earlier := self._value("previous_response_id"), str):
+            self.fields["previous_response_id"] = _raw(original_id(earlier))
         self.asks_usage = False
         self._usage_options: dict[str, Any] | None = None
         if self.streams and api.answer is ChatAnswer:
@@ -48,12 +52,18 @@ class RequestBody:
             if isinstance(options, dict) and not self.asks_usage:
                 self._usage_options = options | {"include_usage": True}
 
+    def replace(self, values: Mapping[str, bytes]) -> None:
+        """Takes JSON. It must come before anything asks for the tokens."""
+        self.fields |= {name: Raw(value) for name, value in values.items()}
+        self._written = msgspec.json.encode(self.fields)
+        self.fields = _fields_of(self._written)
+
     def adds_usage(self, backend: BackendSettings) -> bool:
         """Whether the gateway asks for usage that the caller did not."""
         return self._usage_options is not None and backend.include_usage
 
     def for_backend(self, backend: BackendSettings, engine_priority: int) -> bytes:
-        fields: dict[str, object] = dict(self._fields)
+        fields: dict[str, object] = dict(self.fields)
         fields.pop("priority", None)
         if backend.kind in _PRIORITY_SIGNS and self._api.protocol == "openai":
             fields["priority"] = _PRIORITY_SIGNS[backend.kind] * engine_priority
@@ -66,10 +76,7 @@ class RequestBody:
     @cached_property
     def input_tokens(self) -> int:
         """An estimate, until the answer gives the true count."""
-        size, attachments = len(self._written), 0
-        for found in _ATTACHMENT.finditer(self._written) if size > _ATTACHMENT_BYTES else ():
-            size, attachments = size - (found.end() - found.start()), attachments + 1
-        return size // _BYTES_PER_TOKEN + attachments * _ATTACHMENT_TOKENS
+        return estimated_tokens(self._written)
 
     @cached_property
     def output_limit(self) -> int | None:
@@ -84,12 +91,19 @@ class RequestBody:
         return self.input_tokens + (_USUAL_OUTPUT_TOKENS if self.output_limit is None else self.output_limit)
 
     def _value(self, name: str) -> Any:
-        if name not in self._fields:
+        if name not in self.fields:
             return None
         try:
-            return json.loads(bytes(self._fields[name]))
+            return json.loads(bytes(self.fields[name]))
         except (ValueError, RecursionError):
             raise Refused(400, "invalid_body", f"the value of {name} cannot be read") from None
+
+
+def estimated_tokens(written: bytes) -> int:
+    size, attachments = len(written), 0
+    for found in _ATTACHMENT.finditer(written) if size > _ATTACHMENT_BYTES else ():
+        size, attachments = size - (found.end() - found.start()), attachments + 1
+    return size // _BYTES_PER_TOKEN + attachments * _ATTACHMENT_TOKENS
 
 
 def _raw(value: object) -> Raw:

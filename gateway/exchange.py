@@ -3,7 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from aiohttp import web
 
@@ -15,7 +15,7 @@ from gateway.faults import AttemptFault
 from gateway.upstream import Upstream
 
 # For a whole answer, and for a stream's longest event or its events before the first content.
-_MAX_DOCUMENT_BYTES, _MAX_EVENT_BYTES = 2**27, 2**24
+MAX_DOCUMENT_BYTES, _MAX_EVENT_BYTES = 2**27, 2**24
 _USAGE_WAIT_S: float = 1
 
 
@@ -28,6 +28,21 @@ class SlowReader(Exception):
     """The caller has read nothing for as long as a backend may stall."""
 
 
+class Sink(Protocol):
+    def write(self, data: bytes) -> bool:
+        """True if the caller has fallen behind."""
+
+    async def drain(self) -> None: ...
+
+
+async def drain_within(sink: Sink, stall_s: float) -> None:
+    try:
+        async with asyncio.timeout(stall_s):
+            await sink.drain()
+    except TimeoutError:
+        raise SlowReader from None
+
+
 class Downstream:
     """Writes a stream to the caller from a callback. aiohttp's own `write` would need a task to wake."""
 
@@ -38,7 +53,6 @@ class Downstream:
         self._chunked = request.version >= (1, 1)
 
     def write(self, data: bytes) -> bool:
-        """True if the caller has fallen behind."""
         if not self._transport.is_closing():
             self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
         return self._protocol.writing_paused
@@ -55,11 +69,12 @@ class Exchange:
         self.connected_s: float | None = None
         self.ended_s: float | None = None
         self.awaits_caller = False
+        self._is_complete = False
         self._patience = patience
         self._streams = streams
         self._loop = asyncio.get_running_loop()
         self._connection: Connection | None = None
-        self._downstream: Downstream | None = None
+        self._downstream: Sink | None = None
         self._held: list[bytes] = []
         self._held_bytes = 0
         self._changed: asyncio.Future[None] | None = None
@@ -68,6 +83,12 @@ class Exchange:
     @property
     def is_unanswered(self) -> bool:
         return self.ended_s is None and self.answer.first_token_s is None
+
+    @property
+    def has_ended_well(self) -> bool:
+        """Whether a good answer has come to its very end, and not only to its finish reason."""
+        has_ended = self.answer.ended or self._is_complete
+        return has_ended and not self.fault and self.answer.outcome() is Outcome.OK
 
     @property
     def blames_caller(self) -> bool:
@@ -100,7 +121,7 @@ class Exchange:
         self._held.clear()
         return held
 
-    async def relay(self, downstream: Downstream) -> None:
+    async def relay(self, downstream: Sink) -> None:
         """Passes the stream on until it is over. The backend is not read while the caller is behind."""
         self._downstream = downstream
         if held := self.take_held():
@@ -110,11 +131,7 @@ class Exchange:
                 await self._change()
                 continue
             paused_s = time.monotonic()
-            try:
-                async with asyncio.timeout(self._patience.stall_s):
-                    await downstream.drain()
-            except TimeoutError:
-                raise SlowReader from None
+            await drain_within(downstream, self._patience.stall_s)
             self.awaits_caller = False
             # That was no stall of the backend's.
             self.answer.silent_since_s += time.monotonic() - paused_s
@@ -141,7 +158,7 @@ class Exchange:
     def on_data(self, data: bytes) -> None:
         answer = self.answer
         if not self._streams:
-            self._hold(data, _MAX_DOCUMENT_BYTES)
+            self._hold(data, MAX_DOCUMENT_BYTES)
             return
         events = answer.feed(data, now_s := time.monotonic())
         if answer.last_token_s == now_s:
@@ -158,6 +175,7 @@ class Exchange:
             self._end(faults.TOO_LARGE)
 
     def on_end(self, *, complete: bool) -> None:
+        self._is_complete = complete
         if self._streams:
             if complete and self.answer.unfinished.startswith((b"data:", b"event:")):
                 # Some servers leave out the blank line after their last event.
@@ -190,7 +208,7 @@ class Exchange:
         finally:
             self.upstream.unanswered.remove(self)
 
-    def _pass_on(self, downstream: Downstream, events: bytes) -> None:
+    def _pass_on(self, downstream: Sink, events: bytes) -> None:
         if downstream.write(events) and self._connection:
             self._connection.transport.pause_reading()
             self.awaits_caller = True

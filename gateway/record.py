@@ -35,6 +35,23 @@ class AttemptRecord:
     error_name: str | None = None
 
 
+@dataclass(slots=True)
+class ReplayRecord:
+    """An answer from a cache."""
+
+    tier: str
+    id: str | None = None
+    first_token_s: float | None = None
+    last_token_s: float | None = None
+    silent_since_s: float | None = None
+    longest_stall_s: float = 0.0
+
+    def note_token(self, now_s: float) -> None:
+        self.first_token_s = self.first_token_s or now_s
+        self.longest_stall_s = max(self.longest_stall_s, now_s - (self.silent_since_s or now_s))
+        self.last_token_s = self.silent_since_s = now_s
+
+
 class RequestRecord:
     """Times are those of `time.monotonic`."""
 
@@ -51,6 +68,10 @@ class RequestRecord:
         self.predicted_s: float | None = None
         self.hedged = False
         self.attempts: list[AttemptRecord] = []
+        self.cache: str | None = None
+        self.replay: ReplayRecord | None = None
+        # Only for a request whose answer went on for others after it had ended.
+        self.ended_s: float | None = None
         self.outcome = Outcome.ERROR
         self.status = 500
         self.error_name: str | None = None
@@ -60,17 +81,24 @@ class RequestRecord:
         self.trace_id = bytes.fromhex(parent[1]) if parent else os.urandom(16)
         self._parent_id = bytes.fromhex(parent[2]) if parent else b""
 
+    @property
+    def answering(self) -> AttemptRecord | None:
+        """The attempt by which the request is known."""
+        return self.attempts[-1] if self.attempts and not self.replay else None
+
     def traceparent(self, attempt: AttemptRecord) -> str:
         """Always sampled, as an engine's span is of use only if there is one for every request."""
         return f"00-{self.trace_id.hex()}-{attempt.span_id.hex()}-01"
 
     def spans(self) -> bytes:
         """A `ResourceSpans` with no resource. Several, end to end, are one too."""
-        ended_s, span_id, message = time.monotonic(), os.urandom(8), ResourceSpans()
+        ended_s, span_id, message = self.ended_s or time.monotonic(), os.urandom(8), ResourceSpans()
         scope = message.scope_spans.add()
         scope.scope.name = _SCOPE
-        last = self.attempts[-1] if self.attempts else None
+        last = self.answering
         end_s = _last_token_s(last, self.outcome) or ended_s
+        if self.replay and self.outcome is Outcome.OK:
+            end_s = self.replay.last_token_s or ended_s
         span = self._add(scope, span_id, self._parent_id, self.arrived_s, end_s, self.outcome)
         span.name, span.kind = "tailmark.request", Span.SPAN_KIND_SERVER
         _add_repeating(span, tuple((f"tailmark.{name}", value) for name, value in self.labels.items()))
@@ -82,10 +110,15 @@ class RequestRecord:
         _add(
             span, {f"tailmark.{name}_ms": 1000.0 * each for name, each in times_s.items() if each is not None}
         )
-        self._add_answer(span, last, self.outcome, self.arrived_s)
+        if self.cache:
+            _add(span, {"tailmark.cache": self.cache})
+        if self.replay:
+            self._add_replay(span, self.replay)
+        else:
+            self._add_answer(span, last, self.outcome, self.arrived_s)
         for attempt in self.attempts:
             exchange, outcome = attempt.exchange, attempt.outcome or self.outcome
-            end_s = _last_token_s(attempt, outcome) or exchange.ended_s or ended_s
+            end_s = _last_token_s(attempt, outcome) or min(exchange.ended_s or ended_s, ended_s)
             span = self._add(scope, attempt.span_id, span_id, exchange.started_s, end_s, outcome)
             span.name, span.kind = self.api.operation, Span.SPAN_KIND_CLIENT
             _add_repeating(span, self._ending(attempt, outcome, exchange.status, attempt.error_name))
@@ -144,6 +177,17 @@ class RequestRecord:
                 before_s = last.started_s - self.arrived_s - (self.read_s or 0) - (self.queue_wait_s or 0)
                 stages_s["stage.hedge" if self.hedged else "stage.retries"] = max(0, before_s)
         return stages_s
+
+    def _add_replay(self, span: Span, replay: ReplayRecord) -> None:
+        # No model worked for it. The zeros outrank a client's counts, which would give an absurd speed.
+        facts: dict[str, Attribute] = dict.fromkeys(_USAGE, 0)
+        facts["tailmark.fallback_tier"] = replay.tier
+        if replay.id and replay.id.isascii():
+            facts["gen_ai.response.id"] = replay.id[:MAX_LABEL_CHARS]
+        if replay.first_token_s is not None:
+            facts["tailmark.ttft_ms"] = self._elapsed_us(replay.first_token_s) / 1000
+            facts["tailmark.longest_stall_ms"] = 1000 * replay.longest_stall_s
+        _add(span, facts)
 
     def _add_answer(
         self, span: Span, attempt: AttemptRecord | None, outcome: Outcome, since_s: float

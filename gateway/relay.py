@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -11,6 +10,11 @@ from core.request import MAX_LABEL_CHARS, Outcome
 from gateway.apis import Refused, RelayedApi
 from gateway.attempts import Admitted, Attempts
 from gateway.bodies import RequestBody
+from gateway.cache.caches import Caches
+from gateway.cache.flights import Flight
+from gateway.cache.lookup import Lookup
+from gateway.cache.replay import Replay
+from gateway.cache.templates import TEMPLATE_HEADER
 from gateway.callers import KeyAccount
 from gateway.exchange import Downstream, Exchange, SlowReader
 from gateway.fleet import LiveFleet
@@ -25,14 +29,24 @@ _PASSED_BACK = (b"content-type", b"x-request-id", b"request-id")
 _CALLER_LEFT = 499
 
 
-@dataclass
 class Shared:
     """What all requests have in common."""
 
-    settings: GatewaySettings
-    fleet: LiveFleet
-    keep_record: Callable[[bytes], None]
-    waiting: WaitingBodies = field(default_factory=WaitingBodies)
+    def __init__(
+        self, settings: GatewaySettings, fleet: LiveFleet, keep_record: Callable[[bytes], None]
+    ) -> None:
+        self.fleet, self.keep_record = fleet, keep_record
+        self.waiting = WaitingBodies()
+        self.caches = Caches.empty()
+        self.settings = settings
+
+    @property
+    def settings(self) -> GatewaySettings:
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: GatewaySettings) -> None:
+        self._settings, self.caches = settings, self.caches.under(settings)
 
 
 def refusal_response(refused: Refused) -> web.Response:
@@ -51,7 +65,11 @@ class Relay:
         self._record = RequestRecord(api, account.labels(headers), headers.get("traceparent", ""))
         self.time_limit = TimeLimit()
         self._upload = Upload(shared.waiting, shared.settings)
+        # As they were when its key was checked.
+        self._owners = shared.caches.owners
         self._job: LiveJob | None = None
+        self._meter: Meter | None = None
+        self._lookup: Lookup | None = None
         self._attempts: Attempts | None = None
         self._stream: tuple[web.StreamResponse, Downstream] | None = None
 
@@ -76,6 +94,8 @@ class Relay:
             # Clients hang up as soon as they have read the last event.
             finished = exchange if exchange and self._stream and exchange.answer.is_whole else None
             record.outcome = finished.answer.outcome() if finished else Outcome.CANCELLED
+            if self._lookup and self._lookup.replay and self._lookup.replay.is_whole:
+                record.outcome = Outcome.OK
             record.status = record.status if self._stream else _CALLER_LEFT
             if self._request.transport:
                 self._request.transport.abort()
@@ -83,26 +103,41 @@ class Relay:
                 raise
             return self._stream[0] if self._stream else web.Response(status=_CALLER_LEFT)
         finally:
-            # First, so that the caller's next request does not meet this one in its limits.
-            self._release()
-            try:
-                if finished:
-                    await finished.read_usage()
-            finally:
-                self._close()
+            if self._lookup and self._lookup.goes_on_for_followers(then=self._end_after_followers):
+                record.ended_s = time.monotonic()
+            else:
+                await self._end(finished)
 
     def leave_queue_if_revoked(self) -> None:
         if self._account.is_revoked and self._job and self._job.wake and not self._job.wake.done():
             self._fleet.dispatcher.end(self._job, Outcome.CLIENT_ERROR)
 
     async def _serve(self) -> web.StreamResponse:
-        return await self._answer(await self._first_content())
+        found = await self._first_content()
+        self._upload.release()
+        return await (self._answer(found) if isinstance(found, Exchange) else self._replay(found))
 
-    async def _first_content(self) -> Exchange:
+    async def _first_content(self) -> Exchange | Replay:
         """A call of its own, so that the body is not kept for as long as the answer takes."""
         body = RequestBody(self._api, await self._upload.read(self._request))
-        self._attempts = Attempts(self._fleet, self._admit(body))
-        return await self._attempts.first_content(body)
+        admitted = self._admit(body)
+        if cache := self._shared.caches.routes.get(admitted.route.settings.name):
+            owner = self._owners.of(self._account.name, self._record.labels.get("tenant", ""))
+            control = self._request.headers.getall("cache-control", ())
+            self._lookup = Lookup(cache, self._fleet, admitted, owner, control)
+            if replay := await self._lookup.find(body):
+                return replay
+        self._attempts = Attempts(self._fleet, admitted)
+        try:
+            return await self._attempts.first_content(body)
+        except Refused as refused:
+            if not (self._lookup and (replay := self._lookup.last_tier(refused))):
+                raise
+            # To the dispatcher it remains a request that was not served.
+            self._record.outcome = refused.outcome
+            self._release()
+            self._attempts = self._meter = None
+            return replay
 
     def _admit(self, body: RequestBody) -> Admitted:
         record, labels, protocol = self._record, self._record.labels, self._api.protocol
@@ -120,18 +155,20 @@ class Relay:
             raise Refused(404, "api_not_served", f"no backend of this route speaks the {protocol} API")
         record.model = tiers[0][0].settings.model or record.model
         headers, settings = self._request.headers, route.settings
+        if (template := headers.get(TEMPLATE_HEADER)) is not None:
+            self._shared.caches.template(settings.name, template).apply(self._api.path, body)
         asked_s = read_deadline_s(headers.get(DEADLINE_HEADER), settings.min_deadline.total_seconds())
         usual = self._account.deadline or settings.deadline
         record.deadline_s = asked_s or (usual.total_seconds() if usual else None)
         self.time_limit.allow(record.arrived_s, settings.total_timeout.total_seconds(), record.deadline_s)
         job = self._job = self._fleet.new_job(route, body, record, self._account.name)
         self._upload.require_room(urgent=job.ticket.favoured)
-        meter, query = Meter(self._account, body), self._request.rel_url.raw_query_string
+        meter = self._meter = Meter(self._account, body)
+        query = self._request.rel_url.raw_query_string
         return Admitted(route, job, self._account, meter, record, self.time_limit, headers, query)
 
     async def _answer(self, exchange: Exchange) -> web.StreamResponse:
         record, answer, upstream = self._record, exchange.answer, exchange.upstream
-        self._upload.release()
         record.status = exchange.status or 200
         headers = self._own_headers() | {
             name.decode(): value.decode("ascii", "ignore")
@@ -146,17 +183,12 @@ class Relay:
             return web.Response(status=record.status, body=upstream.without_secrets(content), headers=headers)
         if not record.streamed:
             self._fleet.answered(upstream)
-            record.outcome = answer.outcome()
-            return web.Response(status=record.status, body=exchange.take_held(), headers=headers)
-        # So that nginx and its like pass each event on at once.
-        response = web.StreamResponse(
-            headers=headers | {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        )
-        await response.prepare(self._request)
-        if not self._request.transport:
-            raise ConnectionResetError
-        self._stream = response, Downstream(self._request, self._request.transport)
-        await exchange.relay(self._stream[1])
+            record.outcome, content = answer.outcome(), exchange.take_held()
+            if self._lookup:
+                self._lookup.copy_whole(exchange, content)
+            return web.Response(status=record.status, body=content, headers=headers)
+        response, caller = await self._open_stream(headers)
+        await exchange.relay(self._lookup.copying(exchange, caller) if self._lookup else caller)
         if fault := exchange.fault:
             self._fleet.failed(upstream, fault)
             record.attempts[-1].error_name = fault.name
@@ -167,6 +199,27 @@ class Relay:
         self._fleet.answered(upstream)
         record.outcome = answer.outcome()
         return response
+
+    async def _replay(self, replay: Replay) -> web.StreamResponse:
+        record, headers = self._record, self._own_headers() | replay.headers
+        record.status = 200
+        if isinstance(replay.source, Flight):
+            response, caller = await self._open_stream(headers)
+            record.outcome = await replay.follow(caller)
+            return response
+        record.outcome = Outcome.OK
+        return web.Response(body=replay.whole(streamed=bool(record.streamed)), headers=headers)
+
+    async def _open_stream(self, headers: dict[str, str]) -> tuple[web.StreamResponse, Downstream]:
+        # So that nginx and its like pass each event on at once.
+        response = web.StreamResponse(
+            headers=headers | {"cache-control": "no-cache", "x-accel-buffering": "no"}
+        )
+        await response.prepare(self._request)
+        if not self._request.transport:
+            raise ConnectionResetError
+        self._stream = response, Downstream(self._request, self._request.transport)
+        return self._stream
 
     def _refuse(self, refused: Refused) -> web.StreamResponse:
         record = self._record
@@ -192,19 +245,42 @@ class Relay:
             headers["x-tailmark-queue-wait-ms"] = str(round(1000 * record.queue_wait_s))
         if record.predicted_s is not None:
             headers["x-tailmark-predicted-ms"] = str(round(1000 * record.predicted_s))
-        if record.attempts:
+        if record.cache:
+            headers["x-tailmark-cache"] = record.cache
+        if record.replay:
+            headers["x-tailmark-tier"] = record.replay.tier
+        elif record.attempts:
             headers["x-tailmark-backend"] = record.attempts[-1].exchange.upstream.name
             headers["x-tailmark-tier"] = str(record.attempts[-1].tier)
         return headers
+
+    async def _end(self, finished: Exchange | None) -> None:
+        # First, so that the caller's next request does not meet this one in its limits.
+        self._release()
+        try:
+            if finished:
+                await finished.read_usage()
+        finally:
+            self._close()
+
+    def _end_after_followers(self) -> None:
+        if (exchange := self._exchange) and exchange.fault:
+            self._fleet.failed(exchange.upstream, exchange.fault)
+        self._release()
+        self._close()
 
     def _release(self) -> None:
         """The one way out, however the request ended."""
         self._upload.release()
         if self._attempts:
             self._attempts.release()
+        elif self._meter:
+            self._meter.close(None)
 
     def _close(self) -> None:
         if self._exchange:
             self._exchange.close()
+        if self._lookup:
+            self._lookup.close(self._exchange)
         # After the caller's last bytes have gone out.
         asyncio.get_running_loop().call_soon(lambda: self._shared.keep_record(self._record.spans()))

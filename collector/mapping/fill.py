@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from collector.mapping.settings import MappingSettings, Price, Rule, fits
 from collector.mapping.table import code_lists
 from collector.otlp.values import Mask, Words
-from core.request import CACHE_MISS
+from core.request import CACHE_MISS, CACHED_ANSWERS
 from core.selection import Match
 from core.spans import SPAN_SCHEMA, blank
 from core.time import duration_us
@@ -132,8 +132,9 @@ def _costs(table: _Filling, price: Price) -> NDArray[np.float64]:
         return np.asarray(table[name].to_numpy(zero_copy_only=False), float)
 
     if price.per_replica_hour is not None and price.concurrency:
-        # A request takes no part of a replica while it waits.
+        # A request takes no part of a replica while it waits, or when a cache answers it.
         busy_us = np.maximum(numbers("e2e_us") - np.nan_to_num(numbers("queue_wait_us")), 0)
+        busy_us[table.matching({"cache": CACHED_ANSWERS})] = 0
         return np.asarray(busy_us * price.per_replica_hour / (_HOUR_US * price.concurrency))
     input_price, output_price = price.input_per_million or 0, price.output_per_million or 0
     cached_price = input_price if price.cached_per_million is None else price.cached_per_million

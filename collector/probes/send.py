@@ -104,7 +104,9 @@ def _headers(probe: Probe, traceparent: str) -> dict[str, str]:
     headers = {"user-agent": "tailmark-probe", "traceparent": traceparent}
     if probe.api_key:
         headers["authorization"] = f"Bearer {probe.api_key.get_secret_value()}"
-    return headers | {name: value.get_secret_value() for name, value in probe.headers.items()}
+    headers |= {name: value.get_secret_value() for name, value in probe.headers.items()}
+    # A cache would answer for a dead model.
+    return headers | {"cache-control": "no-cache, no-store"}
 
 
 def _body(probe: Probe) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collector.relations import OVERHANG_US, Relation
 from collector.stitching.tree import Node, Row, started_us
 from core.fields import INHERITED, Believed, columns_believed
 from core.outcomes import outcome_of_status
-from core.request import GATEWAY_SERVICE, Outcome, Role
+from core.request import CACHED_ANSWERS, GATEWAY_SERVICE, Outcome, Role
 from core.spans import MAX_STAGES, SPAN_SCHEMA, blank
 
 _BLANKS = {column.name: blank(column) for column in SPAN_SCHEMA}
@@ -94,6 +94,9 @@ def wrap(outer: Request, tries: Sequence[Request], final: Request) -> Request:
     values = dict(outer.values)
     _fill(values, tries[0].values, ["model"])
     _fill(values, inner, OUTER_FIRST if same_layer else OUTER_FIRST_ACROSS_LAYERS)
+    if outer.values["cache"] in CACHED_ANSWERS and final.failed:
+        # A cache stood in for the attempts, so their backend did not answer.
+        values |= {name: outer.values[name] for name in ("replica", "pool")}
     values |= {name: True for name in TRUE_IF_EITHER if inner[name]}
     values["stages_us"] = _joined_stages(values, inner)
     values["notes"] = list(dict.fromkeys(values["notes"] + inner["notes"]))
