@@ -121,6 +121,9 @@ def _read(dialect: Dialect, role: Role, spans: Spans, stated: Stated) -> Rows:
     for sources in (stated.sources, CONVENTIONS):
         read_fields(spans, sources, rows, on_resource=True)
     if role in (Role.CALL, Role.ENVELOPE):
+        if "cache" in said.columns:
+            # It says what zero tokens mean.
+            rows.put("cache", said["cache"], said.has("cache"))
         _settle(dialect, spans, rows)
         note_failures(spans, rows)
     rows.overlay(said)

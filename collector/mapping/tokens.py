@@ -5,6 +5,7 @@ import numpy as np
 from collector.mapping.rows import Rows
 from collector.otlp.values import Mask, Numbers
 from core.fields import TOKENS
+from core.request import CACHED_ANSWERS
 from core.spans import MAX_TOKENS
 
 
@@ -26,8 +27,11 @@ def outside_counts(rest: Numbers, cache: Numbers, reasoning: Numbers) -> tuple[M
 
 
 def clear_unreported(rows: Rows) -> None:
-    """Zeros are what some emitters write when the server sent no usage."""
-    rows.clear(*TOKENS, where=rows.equals("input_tokens", 0) & ~(rows["output_tokens"] > 0))
+    """Zeros are what some emitters write when the server sent no usage. Of a cached answer, they are true."""
+    zeros = rows.equals("input_tokens", 0) & ~(rows["output_tokens"] > 0)
+    for layer in CACHED_ANSWERS:
+        zeros &= ~rows.equals("cache", layer)
+    rows.clear(*TOKENS, where=zeros)
 
 
 def add_cache_to_input(rows: Rows, where: Mask) -> None:

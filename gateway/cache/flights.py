@@ -49,7 +49,7 @@ class Flight:
         self.exchange, self._leader = exchange, leader
         self.origin = Origin(exchange.upstream.settings, content_type, answer_id)
 
-    def write(self, data: bytes) -> bool:
+    def copy(self, data: bytes) -> None:
         flights = self._flights
         if self.content is not None:
             self.content += data
@@ -59,6 +59,9 @@ class Flight:
             if len(self.content) > MAX_DOCUMENT_BYTES or (is_large and not self.followers):
                 self._stop_copying()
             self._wake()
+
+    def write(self, data: bytes) -> bool:
+        self.copy(data)
         is_behind = bool(self._leader and self._leader.write(data))
         # A leader that reads slowly must not hold its followers up.
         return is_behind and not self.followers

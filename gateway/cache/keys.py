@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 
+import msgspec
 from msgspec import Raw
 
 from gateway.settings import BackendSettings, KeySettings
@@ -24,9 +25,16 @@ def digest(*parts: bytes | str | Raw) -> bytes:
 
 def fields_digest(scope: bytes, fields: Mapping[str, Raw]) -> bytes:
     """A caller's `priority` reaches no backend, so it makes no other request."""
-    return digest(
-        scope, *(part for name in sorted(fields.keys() - {"priority"}) for part in (name, fields[name]))
-    )
+    names = sorted(fields.keys() - {"priority"})
+    return digest(scope, *names, *(_compact(fields[name]) for name in names))
+
+
+def _compact(value: Raw) -> bytes | Raw:
+    """Clients differ in the spaces that they write. The order of keys stays, as a model sees it."""
+    try:
+        return msgspec.json.format(value, indent=-1)
+    except (ValueError, RecursionError):
+        return value
 
 
 def request_scope(owner: bytes, path: str, headers: Mapping[str, str], query: str) -> bytes:

@@ -86,7 +86,7 @@ class Lookup:
     def copy_whole(self, exchange: Exchange, content: bytes) -> None:
         if self._led:
             self._led.begin(exchange, None)
-            self._led.write(content)
+            self._led.copy(content)
 
     def goes_on_for_followers(self, then: Callable[[], None]) -> bool:
         return bool(self._led and self._led.go_on_without_leader(then))
@@ -204,7 +204,7 @@ class Lookup:
         exchange, answers = flight.exchange, self._cache.answers
         if exchange:
             # What came after the caller had left at the finish reason.
-            flight.write(exchange.take_held())
+            flight.copy(exchange.take_held())
         if not (exchange and flight.origin and flight.content and exchange.has_ended_well):
             return None
         kept = KeptAnswer(
