@@ -99,7 +99,8 @@ class Lookup:
             # Its first charge has been given back in full, as it used no backend.
             self._admitted.account.limit.settle(Charge(0, 0), self._replayed_tokens(), time.monotonic())
             if record.outcome is not Outcome.OK:
-                record.cache = CACHE_MISS
+                # A follower that got no whole answer was neither a hit nor a miss.
+                record.cache = None
         elif exchange and exchange.answer.tokens.cached:
             record.cache = "template" if TEMPLATE_HEADER in self._admitted.headers else "prompt"
         if exchange and record.outcome is Outcome.OK:

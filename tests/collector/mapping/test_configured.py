@@ -127,9 +127,10 @@ def test_prices_charge_cached_tokens_once_and_leave_the_unknown_unknown():
         request(model="api", input_tokens=1000),
         request(model="api", input_tokens=1000, output_tokens=100, cost=9.0),
         request(model="own", e2e_ms=6000, queue_wait_ms=1000),
+        request(model="own", e2e_ms=6000, cache="exact"),
     ]
     assert [row["cost"] for row in filled(rows, prices=prices)] == pytest.approx(
-        [0.0024, 0.003, None, 9, 0.001]
+        [0.0024, 0.003, None, 9, 0.001, 0]
     )
 
 

@@ -100,7 +100,10 @@ def test_a_stream_that_breaks_is_a_failure_for_its_followers_too(cached, engines
     engine.calls[0].go_on.set()
 
     assert all("stream_broken" in each.result().text for each in (leader, follower))
-    assert [(each["outcome"], each["cache"]) for each in gateway.records(2)] == [("error", "miss")] * 2
+    assert [(each["outcome"], each.get("cache")) for each in gateway.records(2)] == [
+        ("error", "miss"),
+        ("error", None),
+    ]
 
 
 @pytest.mark.parametrize(
