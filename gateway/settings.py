@@ -195,6 +195,11 @@ class GatewaySettings(Settings):
                     raise BadInput(f"route {route.name!r} has no backend {name!r}; {suggestion(name, known)}")
                 if count > 1:
                     raise BadInput(f"route {route.name!r} lists {name!r} twice")
+            if (semantic := route.cache.semantic) and semantic.backend and semantic.backend not in known:
+                hint = suggestion(semantic.backend, known)
+                raise BadInput(
+                    f"route {route.name!r} has no backend {semantic.backend!r} to embed with; {hint}"
+                )
         return self
 
     @property

@@ -115,7 +115,7 @@ class Backend:
         return self.speed.step_s(neighbours / self.replicas + 1 if self.replicas else 1)
 
     def queue_s(self, ticket: Ticket, place: Place, leaving_out: int = 0) -> float:
-        """`leaving_out` is for a caller who knows the work of so many of its flow, and adds that itself."""
+        """`leaving_out` is for one that waits: itself, and those of its flow whose work the caller adds."""
         if not self.slots:
             return math.inf
         # A queue beside free slots means that they are reserved.
@@ -125,7 +125,8 @@ class Backend:
         if flows := self.turns.get(place.level):
             own_flow = _flow(ticket, place)
             own = bisect_right(flows.get(own_flow, ()), place.turn)
-            others = sum(min(len(turns), own + 1) for flow, turns in flows.items() if flow != own_flow)
+            rounds = own if leaving_out else own + 1
+            others = sum(min(len(turns), rounds) for flow, turns in flows.items() if flow != own_flow)
             mean_work_s = self.work_by_level_s[place.level] / self.waiting_by_level[place.level]
             ahead_s += max(0, own - leaving_out + others) * mean_work_s
         active = self.active or 1

@@ -230,7 +230,7 @@ class Lookup:
     def _tokens_of(self, exchange: Exchange) -> int:
         tokens = exchange.answer.tokens
         return (
-            self._admitted.job.expected_tokens
+            self._admitted.job.ticket.expected_tokens
             if tokens.input is None
             else tokens.input + (tokens.output or 0)
         )

@@ -29,7 +29,7 @@ class Fields(TypedDict, total=False):
     status: int | None
     request_id: str | None
     response_id: str | None
-    cache: Literal["prompt", "semantic", "template", "miss"] | None
+    cache: Literal["prompt", "exact", "semantic", "template", "miss"] | None
     cost: float | None
     fallback_tier: int | str | None
     hedged: bool | None

@@ -206,7 +206,7 @@ class Measurement:
             return CallEnding(outcome_of_failed_status(status))
         if of_calls:
             return of_calls
-        if self._generated or self.fields.get("cache") in ("semantic", "template"):
+        if self._generated or self.fields.get("cache") in ("exact", "semantic", "template"):
             return CallEnding("ok")
         shown = self._answered or str(status)[0] == "2"
         return self._embeddings_ending or CallEnding("ok" if shown else "unknown")
