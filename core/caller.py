@@ -11,6 +11,8 @@ from core.selection import Match, Selection
 
 class TokenRole(StrEnum):
     INGEST = "ingest"
+    # Also sends spans.
+    GATEWAY = "gateway"
     READ = "read"
     ADMIN = "admin"
 
@@ -40,7 +42,8 @@ class Caller:
         return True
 
     def require(self, role: TokenRole) -> None:
-        if self.role not in (role, TokenRole.ADMIN):
+        is_included = (self.role, role) == (TokenRole.GATEWAY, TokenRole.INGEST)
+        if self.role not in (role, TokenRole.ADMIN) and not is_included:
             raise Forbidden(f"this needs a token with the role {role}, and {self.name!r} has {self.role}")
 
     def require_unbound(self) -> None:

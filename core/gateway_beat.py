@@ -3,6 +3,8 @@
 from pydantic import BaseModel, Field
 
 BEAT_PATH = "/v1/gateway-beats"
+# Served by the jobs role alone.
+GUIDANCE_PATH = "/v1/gateway-guidance"
 
 
 class GatewayBeat(BaseModel):

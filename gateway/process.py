@@ -10,10 +10,12 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import uvloop
 
+from gateway.link import ServerLink
 from gateway.server import Gateway
 from gateway.settings import MB, GatewaySettings
 from gateway.shipper import Destination, Shipper
@@ -31,6 +33,8 @@ class Launch:
     destination: Destination
     # The certificate and its key.
     tls: tuple[Path, Path] | None = None
+    # The server with the jobs role, where that is not the one that takes the spans.
+    jobs_server: Destination | None = None
 
 
 def run_gateway(
@@ -51,14 +55,21 @@ def run_gateway(
             spool.max_bytes = settings.max_spool_mb * MB
             gateway.configure(settings)
 
+        loop = asyncio.get_running_loop()
+        link = ServerLink(
+            launch.jobs_server or launch.destination,
+            partial(loop.call_soon_threadsafe, gateway.shared.fleet.advise),
+        )
         for stop in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(stop, stopping.set)
+            loop.add_signal_handler(stop, stopping.set)
         await gateway.listen(listener, _tls_context(launch))
         on_ready(configure)
+        link.start()
         await stopping.wait()
         gateway.stop_listening()
         on_closed()
         await gateway.drain()
+        link.stop()
 
     shipper.start()
     uvloop.run(serve())

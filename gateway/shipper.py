@@ -34,11 +34,11 @@ class Destination:
     is_local: bool = False
     certificate: str | None = None
 
-    def connect(self) -> httpx2.Client:
+    def connect(self, timeout_s: float) -> httpx2.Client:
         client = (
             local_connection(self.url, self.certificate) if self.is_local else remote_connection(self.url)
         )
-        client.timeout = _TIMEOUT_S
+        client.timeout = timeout_s
         if self.token:
             client.headers["authorization"] = f"Bearer {self.token}"
         return client
@@ -64,7 +64,7 @@ class Shipper:
         self._spool.close()
 
     def _run(self) -> None:
-        with self._destination.connect() as client:
+        with self._destination.connect(_TIMEOUT_S) as client:
             while True:
                 is_last = self._stopping.wait(_EVERY_S)
                 try:

@@ -21,6 +21,8 @@ class Token(Settings):
     def _bound_to_owners(self) -> Self:
         if set(self.match) - {"tenant", "team"} or any("" in values for values in self.match.values()):
             raise BadInput("a token can be bound only to named tenants or teams, such as {tenant: acme}")
+        if self.match and self.role is TokenRole.GATEWAY:
+            raise BadInput("a gateway token is told about every tenant, so it cannot be bound: use ingest")
         return self
 
 

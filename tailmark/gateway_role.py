@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -54,7 +55,7 @@ def launch(settings: GatewaySettings, config: Config, folder: Path, destination:
     return Launch(settings, folder.resolve(), destination, files)
 
 
-def serve_gateway_only(options: ServeOptions, server_url: str) -> None:
+def serve_gateway_only(options: ServeOptions, server_url: str, jobs_server_url: str | None) -> None:
     def load() -> tuple[Config, GatewaySettings]:
         config = with_proxy(options, load_config(options.config_file))
         check_certificate(config.access.tls)
@@ -79,13 +80,19 @@ def serve_gateway_only(options: ServeOptions, server_url: str) -> None:
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload, configure)
         print(f"Gateway: {url}/v1", flush=True)
 
-    try:
-        destination = Destination(check_web_url(server_url), os.environ.get("TAILMARK_TOKEN"))
-    except BadInput as error:
-        raise BadInput(f"--server {error}") from None
+    destination = _destination("--server", server_url)
+    jobs_server = _destination("--jobs-server", jobs_server_url) if jobs_server_url else None
     config, settings = load()
     # Not locked: gateways can share a data folder, with each other and with a server.
     folder = DataFolder(options.data_dir or config.data_dir or DEFAULT_DATA_DIR)
     listener = options.listen(options.gateway_port, "--gateway-port")
     url = options.url(config, listener.getsockname()[1])
-    run_gateway(launch(settings, config, folder.gateway_folder, destination), listener, on_ready)
+    alone = replace(launch(settings, config, folder.gateway_folder, destination), jobs_server=jobs_server)
+    run_gateway(alone, listener, on_ready)
+
+
+def _destination(flag: str, url: str) -> Destination:
+    try:
+        return Destination(check_web_url(url), os.environ.get("TAILMARK_TOKEN"))
+    except BadInput as error:
+        raise BadInput(f"{flag} {error}") from None

@@ -12,6 +12,7 @@ from tailmark.api import (
     contracts,
     doctor,
     gateway_beats,
+    gateways,
     health,
     imports,
     metrics,
@@ -53,6 +54,7 @@ def create_app(
     app.include_router(health.router)
     if ProcessRole.JOBS in roles:
         app.include_router(metrics.router)
+        app.include_router(gateways.link_router, max_body_size=_MAX_JSON_BYTES)
         for room in (stats, requests, charts, doctor, contracts, statements, alerts, planning, repair):
             app.include_router(room.router, prefix="/api/v1", max_body_size=_MAX_JSON_BYTES)
         for takes_files in (imports, backup):

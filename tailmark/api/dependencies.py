@@ -1,4 +1,4 @@
-"""What routes ask for in their signatures. Every route takes a `Reader`, a `Writer` or an `Admin`."""
+"""What routes ask for in their signatures. Every route takes a `Reader`, a `Writer` or the like."""
 
 import asyncio
 from datetime import timedelta
@@ -41,12 +41,19 @@ async def _writer(request: Request) -> Caller:
     return admit(request, TokenRole.INGEST)
 
 
+async def _gateway(request: Request) -> Caller:
+    caller = admit(request, TokenRole.GATEWAY)
+    caller.require_unbound()
+    return caller
+
+
 async def _admin(request: Request) -> Caller:
     return admit(request, TokenRole.ADMIN)
 
 
 Reader = Annotated[Caller, Depends(_reader)]
 Writer = Annotated[Caller, Depends(_writer)]
+Gateway = Annotated[Caller, Depends(_gateway)]
 Admin = Annotated[Caller, Depends(_admin)]
 
 

@@ -55,11 +55,16 @@ def serve(
     server: Annotated[
         str | None, Option(metavar="URL", help="With --role dashboard or gateway: the server to use.")
     ] = None,
+    jobs_server: Annotated[
+        str | None, Option(metavar="URL", help="With --role gateway: the API, if --server only collects.")
+    ] = None,
 ) -> None:
     """Run the collector, the API, the jobs, the dashboards and the gateway."""
     roles = frozenset(role or ALL_ROLES) - ({ProcessRole.DASHBOARD} if no_dashboard else set())
     if bool(server) != (roles in ({ProcessRole.DASHBOARD}, {ProcessRole.GATEWAY})):
         raise BadParameter("--server goes with --role dashboard or --role gateway alone, and each needs it")
+    if jobs_server and roles != {ProcessRole.GATEWAY}:
+        raise BadParameter("--jobs-server goes with --role gateway alone")
     if not roles or (ProcessRole.DASHBOARD in roles and ProcessRole.JOBS not in roles and not server):
         raise BadParameter("run the dashboard role with the jobs role, which has the API, or alone")
     if ProcessRole.GATEWAY in roles and not server and not {ProcessRole.COLLECTOR, ProcessRole.JOBS} <= roles:
@@ -76,7 +81,7 @@ def serve(
         if server and ProcessRole.GATEWAY in roles:
             from tailmark.gateway_role import serve_gateway_only
 
-            serve_gateway_only(options, server)
+            serve_gateway_only(options, server, jobs_server)
             return
         from tailmark import server as running
 
