@@ -39,6 +39,8 @@ class GatewayWatch:
         self._store = store
         self._clock = clock
         self._listening_since = clock()
+        # The runs that were alive at the last review. Those of bound tokens may speak for nobody else.
+        self.beating: frozenset[str] = frozenset()
 
     def hear(self, beat: GatewayBeat, source: str) -> None:
         now = self._clock()
@@ -49,10 +51,11 @@ class GatewayWatch:
 
     def review(self, now: datetime) -> None:
         """A gateway that was only cut off comes back with its spans, and its loss is withdrawn."""
-        if now - self._listening_since < SILENCE:
-            return
         runs = [_Run(**row) for row in self._store.rows("SELECT * FROM gateway_runs FINAL ORDER BY heard_at")]
-        if not runs:
+        self.beating = frozenset(
+            run.run for run in runs if not (run.source or run.stopped) and now - run.heard_at <= SILENCE
+        )
+        if not runs or now - self._listening_since < SILENCE:
             return
         due = {loss.id: loss for loss in _losses(runs, now)}
         known = {_ID + run.run for run in runs if run.heard_at > now - _REVIEWED} | due.keys()

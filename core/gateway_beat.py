@@ -3,7 +3,8 @@
 from pydantic import BaseModel, Field
 
 BEAT_PATH = "/v1/gateway-beats"
-# Served by the jobs role alone.
+# These two are served by the jobs role alone.
+REPORT_PATH = "/v1/gateway-reports"
 GUIDANCE_PATH = "/v1/gateway-guidance"
 
 

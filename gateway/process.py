@@ -10,18 +10,21 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import uvloop
 
 from gateway.link import ServerLink
+from gateway.reports import GatewayReport
 from gateway.server import Gateway
 from gateway.settings import MB, GatewaySettings
 from gateway.shipper import Destination, Shipper
 from gateway.spool import Spool
+from gateway.status import StatusReader
 
 _LAST_SPANS_S = 5
+_LAST_REPORT_S = 1
+_LOOP_ANSWERS_S = 10
 
 Configure = Callable[[GatewaySettings], None]
 
@@ -56,9 +59,16 @@ def run_gateway(
             gateway.configure(settings)
 
         loop = asyncio.get_running_loop()
+        name = f"{socket.gethostname()}:{listener.getsockname()[1]}"
+        status = StatusReader(gateway.shared.fleet, spool.run, name)
+
+        async def read_report() -> GatewayReport:
+            return status.read()
+
         link = ServerLink(
             launch.jobs_server or launch.destination,
-            partial(loop.call_soon_threadsafe, gateway.shared.fleet.advise),
+            lambda: asyncio.run_coroutine_threadsafe(read_report(), loop).result(_LOOP_ANSWERS_S),
+            lambda guidance: loop.call_soon_threadsafe(gateway.shared.fleet.advise, guidance),
         )
         for stop in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(stop, stopping.set)
@@ -69,7 +79,7 @@ def run_gateway(
         gateway.stop_listening()
         on_closed()
         await gateway.drain()
-        link.stop()
+        await asyncio.to_thread(link.stop, status.read(), _LAST_REPORT_S)
 
     shipper.start()
     uvloop.run(serve())

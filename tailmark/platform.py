@@ -22,6 +22,7 @@ from collector.mapping.history import MappingHistory
 from collector.probes.probing import Probing
 from collector.stitching.worker import Stitcher
 from core.time import Clock, Period
+from gateway.roster import Roster
 from planning.backends import Backends
 from planning.planner import Planner
 from reports.adjustments import Adjustments
@@ -74,6 +75,7 @@ class Platform:
         self.damage = Damage(store, losses, self.rollups.rebuild)
         self.loss_tickets = LossTickets(store, clock, losses, paging)
         self.gateway_watch = GatewayWatch(store, clock)
+        self.gateways = Roster(clock, lambda: self.gateway_watch.beating)
         self.doctor = Doctor(
             store,
             contracts,

@@ -55,7 +55,8 @@ def create_app(
     if ProcessRole.JOBS in roles:
         app.include_router(metrics.router)
         app.include_router(gateways.link_router, max_body_size=_MAX_JSON_BYTES)
-        for room in (stats, requests, charts, doctor, contracts, statements, alerts, planning, repair):
+        rooms = (stats, requests, charts, doctor, contracts, statements, alerts, planning, gateways, repair)
+        for room in rooms:
             app.include_router(room.router, prefix="/api/v1", max_body_size=_MAX_JSON_BYTES)
         for takes_files in (imports, backup):
             app.include_router(takes_files.router, prefix="/api/v1")

@@ -18,6 +18,7 @@ from tailmark.api.authentication import Authenticator
 from tailmark.local import serve_in_thread
 from tailmark.roles import ProcessRole
 from tests.gateway.test_serving import ask, counted, gateway_alone
+from tests.support.gateway_reports import report
 from tests.support.otlp import send, span
 from tests.support.processes import free_port
 from tests.support.requests import NOON
@@ -42,7 +43,7 @@ def guided(api, configure, monkeypatch):
 
 def heard_in(rounds, url, token=None):
     heard, destination = [], Destination(url, token)
-    link = ServerLink(destination, heard.append)
+    link = ServerLink(destination, report, heard.append)
     with destination.connect(10) as client:
         for _ in range(rounds):
             link.exchange(client)
@@ -52,11 +53,11 @@ def heard_in(rounds, url, token=None):
 @pytest.mark.parametrize("token", ["gateway-01234567", "local-token"])
 def test_a_gateway_is_handed_the_servers_guidance_from_its_start(guided, token):
     heard, has_heard = [], threading.Event()
-    link = ServerLink(Destination(guided, token), lambda each: (heard.append(each), has_heard.set()))
+    link = ServerLink(Destination(guided, token), report, lambda each: (heard.append(each), has_heard.set()))
 
     link.start()
     assert has_heard.wait(60)
-    link.stop()
+    link.stop(report(), 60)
 
     assert heard[0] == GUIDANCE
 
@@ -91,9 +92,9 @@ def test_a_server_that_only_collects_is_named_as_the_cause(platform, caplog):
 def test_an_answer_that_is_no_guidance_is_not_passed_on(caplog):
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, text="<html>"))
     with httpx2.Client(base_url="http://server", transport=transport) as client:
-        assert not ServerLink(Destination(""), pytest.fail).exchange(client)
+        assert not ServerLink(Destination(""), report, pytest.fail).exchange(client)
 
-    assert "cannot be read" in caplog.text
+    assert "the same version" in caplog.text
 
 
 def test_a_jobs_server_that_never_answers_holds_up_no_request_span_or_exit(workplace, engines):
