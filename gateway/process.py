@@ -14,6 +14,7 @@ from pathlib import Path
 
 import uvloop
 
+from core.time import system_clock
 from gateway.link import ServerLink
 from gateway.reports import GatewayReport
 from gateway.server import Gateway
@@ -21,6 +22,7 @@ from gateway.settings import MB, GatewaySettings
 from gateway.shipper import Destination, Shipper
 from gateway.spool import Spool
 from gateway.status import StatusReader
+from gateway.warm_up import WarmUp
 
 _LAST_SPANS_S = 5
 _LAST_REPORT_S = 1
@@ -60,7 +62,7 @@ def run_gateway(
 
         loop = asyncio.get_running_loop()
         name = f"{socket.gethostname()}:{listener.getsockname()[1]}"
-        status = StatusReader(gateway.shared.fleet, spool.run, name)
+        status = StatusReader(gateway.fleet, spool.run, name)
 
         async def read_report() -> GatewayReport:
             return status.read()
@@ -68,14 +70,16 @@ def run_gateway(
         link = ServerLink(
             launch.jobs_server or launch.destination,
             lambda: asyncio.run_coroutine_threadsafe(read_report(), loop).result(_LOOP_ANSWERS_S),
-            lambda guidance: loop.call_soon_threadsafe(gateway.shared.fleet.advise, guidance),
+            lambda guidance: loop.call_soon_threadsafe(gateway.fleet.advise, guidance),
         )
         for stop in (signal.SIGINT, signal.SIGTERM):
             loop.add_signal_handler(stop, stopping.set)
         await gateway.listen(listener, _tls_context(launch))
         on_ready(configure)
         link.start()
+        warming = asyncio.create_task(WarmUp(gateway.fleet, system_clock).run())
         await stopping.wait()
+        warming.cancel()
         gateway.stop_listening()
         on_closed()
         await gateway.drain()

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
+from gateway.scaling_settings import ScalingSettings
 from gateway.settings import Name
 
 REPORT_EVERY_S = 5.0
+DEMAND_WINDOW_S = 60
 
 Count = Annotated[int, Field(ge=0, le=10**12)]
 Seconds = Annotated[float, Field(ge=0, le=10**9)]
@@ -37,11 +39,32 @@ class QueueReport(BaseModel):
     longest_wait_s: Seconds
 
 
+class Demand(BaseModel):
+    """Of the requests that needed a backend, whether or not they got one."""
+
+    # The time that the counts cover, up to now.
+    window_s: float = Field(DEMAND_WINDOW_S, ge=1, le=DEMAND_WINDOW_S)
+    arrivals: Count = 0
+    refused: Count = 0
+    # Those that the first tier answered, and their time in its slots.
+    served: Count = 0
+    slot_s: float = Field(0, ge=0, le=10**12)
+    # Those that could be held against a P95 target, and those of them that missed it.
+    timed: Count = 0
+    late: Count = 0
+    # Those that a backend has now.
+    running: Count = 0
+    # Since one last came or ended. None if there has been none.
+    idle_s: Seconds | None = None
+
+
 class RouteReport(BaseModel):
     name: Name
-    tiers: list[list[Name]] = Field(min_length=1)
+    tiers: list[Annotated[list[Name], Field(min_length=1)]] = Field(min_length=1)
     # Only the priorities of which some request waits.
     queues: list[QueueReport]
+    demand: Demand = Demand()
+    scaling: ScalingSettings = ScalingSettings()
 
 
 class GatewayReport(BaseModel):

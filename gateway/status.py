@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from core.priorities import rank
 from core.request import MAX_LABEL_CHARS
-from gateway.fleet import LiveFleet
-from gateway.reports import BackendReport, GatewayReport, Health, QueueReport, RouteReport
+from gateway.demand import MeteredFleet
+from gateway.reports import BackendReport, Demand, GatewayReport, Health, QueueReport, RouteReport
 from gateway.routes import LiveRoute
 from gateway.upstream import Upstream
 
@@ -16,27 +16,30 @@ _OTHER = "(other)"
 
 
 class StatusReader:
-    def __init__(self, fleet: LiveFleet, run: str, name: str) -> None:
+    def __init__(self, fleet: MeteredFleet, run: str, name: str) -> None:
         self._fleet, self._run, self._name = fleet, run, name
         self._started_s = fleet.now_s()
 
     def read(self) -> GatewayReport:
         now_s = self._fleet.now_s()
+        demand = self._fleet.demand.read(list(self._fleet.routes))
         return GatewayReport(
             run=self._run,
             name=self._name,
             started_s_ago=now_s - self._started_s,
-            routes=[self._route(route, now_s) for route in self._fleet.routes.values()],
+            routes=[_route(route, demand[name], now_s) for name, route in self._fleet.routes.items()],
             backends=[_backend(upstream, now_s) for upstream in self._fleet.upstreams.values()],
         )
 
-    def _route(self, route: LiveRoute, now_s: float) -> RouteReport:
-        settings = route.settings
-        return RouteReport(
-            name=settings.name,
-            tiers=[list(tier) for tier in settings.tiers],
-            queues=_queues(route, now_s),
-        )
+
+def _route(route: LiveRoute, demand: Demand, now_s: float) -> RouteReport:
+    return RouteReport(
+        name=route.settings.name,
+        tiers=[list(tier) for tier in route.settings.tiers],
+        queues=_queues(route, now_s),
+        demand=demand,
+        scaling=route.settings.scaling,
+    )
 
 
 def _queues(route: LiveRoute, now_s: float) -> list[QueueReport]:

@@ -16,6 +16,8 @@ from core.errors import TailmarkError, Unavailable
 from core.percentiles import DEFAULT_PERCENTILES, percentile_name
 from core.request import Measure
 from core.selection import Selection
+from gateway.overview import overview_of
+from gateway.reports import Health
 from store.losses import Cause
 from tailmark.platform import Platform
 
@@ -92,6 +94,7 @@ class Metrics(ProcessMetrics):
         yield from super().collect()
         if not self.caller.scope:
             yield from self._deliveries()
+            yield from self._gateways()
         yield from self._alerts()
         yield from self._objectives()
         yield from self._recent()
@@ -124,6 +127,52 @@ class Metrics(ProcessMetrics):
             "How long the oldest one has waited",
             ((labels, (now - (each.oldest_waiting_at or now)).total_seconds()) for labels, each in queues),
         )
+
+    def _gateways(self) -> Iterator[Metric]:
+        routes = self.platform.scaler.decide().routes.items()
+        yield _metric(
+            "desired_replicas",
+            "What each route should have",
+            (({"route": name}, route.desired_replicas) for name, route in routes),
+        )
+        gateways = overview_of(self.platform.gateways.roll_call(), {}).gateways
+        yield _metric(
+            "gateway_reporting",
+            "Whether the gateway has lately reported its status",
+            (({"gateway": each.name}, each.reporting) for each in gateways),
+        )
+        yield _metric(
+            "gateway_waiting_requests",
+            "The requests in a gateway's queues",
+            (
+                (
+                    {"gateway": each.name, "route": queue.route, "priority": queue.priority or ""},
+                    queue.waiting,
+                )
+                for each in gateways
+                for queue in each.queues
+            ),
+        )
+        backends = [
+            ({"gateway": each.name, "backend": backend.name}, backend)
+            for each in gateways
+            if each.reporting
+            for backend in each.backends
+        ]
+        for name, meaning, samples in (
+            ("slots", "A backend's slots", [(labels, each.slots) for labels, each in backends]),
+            (
+                "active_requests",
+                "The requests that it has",
+                [(labels, each.active) for labels, each in backends],
+            ),
+            (
+                "in",
+                "0 while it rests or is out",
+                [(labels, each.health == Health.IN) for labels, each in backends],
+            ),
+        ):
+            yield _metric(f"gateway_backend_{name}", meaning, samples)
 
     def _alerts(self) -> Iterator[Metric]:
         counts = Counter(

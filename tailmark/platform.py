@@ -23,6 +23,7 @@ from collector.probes.probing import Probing
 from collector.stitching.worker import Stitcher
 from core.time import Clock, Period
 from gateway.roster import Roster
+from gateway.scaler import Scaler
 from planning.backends import Backends
 from planning.planner import Planner
 from reports.adjustments import Adjustments
@@ -76,6 +77,7 @@ class Platform:
         self.loss_tickets = LossTickets(store, clock, losses, paging)
         self.gateway_watch = GatewayWatch(store, clock)
         self.gateways = Roster(clock, lambda: self.gateway_watch.beating)
+        self.scaler = Scaler(self.gateways, ledger, clock, lambda: self.config.gateway)
         self.doctor = Doctor(
             store,
             contracts,

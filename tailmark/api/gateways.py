@@ -6,6 +6,7 @@ from core.gateway_beat import GUIDANCE_PATH, REPORT_PATH
 from core.gateway_guidance import Guidance
 from gateway.overview import GatewayOverview, overview_of
 from gateway.reports import GatewayReport
+from gateway.scaler import Scaling
 from tailmark.api.chart_frame import Filters
 from tailmark.api.dependencies import Gateway, Reader, Running
 from tailmark.guidance import guidance_for_gateways
@@ -22,6 +23,13 @@ def gateways(platform: Running, caller: Reader, filters: Filters) -> GatewayOver
     return overview_of(platform.gateways.roll_call(), filters)
 
 
+@router.get("/scaling")
+def scaling(platform: Running, caller: Reader) -> Scaling:
+    """How many replicas each route should have, for an autoscaler. The number is never null."""
+    caller.require_unbound()
+    return platform.scaler.decide()
+
+
 @link_router.get(GUIDANCE_PATH)
 def guidance(platform: Running, _: Gateway) -> Guidance:
     return guidance_for_gateways(platform)
@@ -30,3 +38,4 @@ def guidance(platform: Running, _: Gateway) -> Guidance:
 @link_router.post(REPORT_PATH, status_code=204)
 def hear(platform: Running, _: Gateway, report: GatewayReport) -> None:
     platform.gateways.hear(report)
+    platform.scaler.decide()

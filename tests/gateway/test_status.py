@@ -13,7 +13,7 @@ from tests.support.processes import eventually, free_port
 
 def report_of(running):
     async def read():
-        return StatusReader(running.gateway.shared.fleet, "0" * 32, "edge:4400").read()
+        return StatusReader(running.gateway.fleet, "0" * 32, "edge:4400").read()
 
     return running.run(read())
 

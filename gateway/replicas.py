@@ -1,0 +1,192 @@
+"""How many replicas one route should have. It is handed the time and the load, and does no I/O."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from pydantic import BaseModel
+
+from core import wording
+from gateway.reports import DEMAND_WINDOW_S, RouteReport
+from gateway.roster import STALE
+from gateway.scaling_settings import MAX_REPLICAS, ScalingSettings
+
+_WINDOW = timedelta(seconds=DEMAND_WINDOW_S)
+# Those who wait are to be served within this time, beside the new arrivals.
+_DRAIN_S = 60
+# The rest is for bursts.
+_SLOTS_FILLED = 0.75
+# Fewer requests than this have no P95.
+_MIN_TIMED = 20
+_LATE_PERCENT = 5
+
+
+@dataclass
+class Load:
+    """One route's, added up over the gateways that are reporting."""
+
+    per_s: float = 0
+    waiting: int = 0
+    running: int = 0
+    refused: int = 0
+    served: int = 0
+    slot_s: float = 0
+    timed: int = 0
+    late: int = 0
+    # Of one backend of the first tier. None if one of them has no limit.
+    slots: float | None = 0
+
+    def add(self, route: RouteReport, slots: Sequence[int | None]) -> None:
+        """`slots` are those that this gateway may use on each backend of the first tier."""
+        self.per_s += route.demand.arrivals / route.demand.window_s
+        self.waiting += sum(queue.waiting for queue in route.queues)
+        for each in ("running", "refused", "served", "slot_s", "timed", "late"):
+            setattr(self, each, getattr(self, each) + getattr(route.demand, each))
+        if self.slots is not None:
+            self.slots = self.slots + sum(filter(None, slots)) / len(slots) if all(slots) else None
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.per_s or self.waiting or self.running)
+
+
+class RouteScaling(BaseModel):
+    desired_replicas: int
+    # Each step that led to the number, in order.
+    reasons: list[str]
+    # Whether it may not fall for now, because reports are missing or have just begun.
+    held: bool
+    # These are null when no gateway reports on the route.
+    requests_per_second: float | None = None
+    waiting: int | None = None
+    refused_last_minute: int | None = None
+    # Of the last minute's requests, those that missed a P95 target.
+    late_share: float | None = None
+
+
+class ReplicaCount:
+    def __init__(self, desired: int, now: datetime) -> None:
+        """`desired` is the number that was last asked for, before a restart."""
+        self.desired = desired
+        # The numbers that were wanted lately, each lower and later than the one before.
+        self._wanted: deque[tuple[datetime, int]] = deque()
+        self._blind_at = self._decided_at = self._busy_at = now
+        # Added to what the load asks for, because a P95 target was missed.
+        self._extra = 0
+        self._raised_at: datetime | None = None
+        self._calm_since = now
+
+    def note_traffic(self, at: datetime) -> None:
+        self._busy_at = max(self._busy_at, at)
+
+    def decide(
+        self, settings: ScalingSettings, backends: int, load: Load | None, gaps: Sequence[str], now: datetime
+    ) -> RouteScaling:
+        """`backends` are those of the first tier, and `gaps` say why `load` may not be all."""
+        if gaps or not load or now - self._decided_at > STALE:
+            self._blind_at = now
+        self._decided_at, reasons = now, list(gaps)
+        if load and not load.is_idle:
+            self._busy_at = now
+        wanted = self._for_traffic(settings, backends, load, now, reasons) if load else 0
+        if (busy := settings.busy_replicas(now, settings.warm_up)) > wanted:
+            wanted = busy
+            reasons.append(f"A busy time asks for {busy}.")
+        wanted, held = self._not_too_soon(settings, wanted, now, reasons)
+        self.desired = min(max(wanted, settings.min_replicas), settings.max_replicas or MAX_REPLICAS)
+        if self.desired != wanted:
+            reasons.append(f"The {'minimum' if self.desired > wanted else 'maximum'} is {self.desired}.")
+        answer = RouteScaling(desired_replicas=self.desired, reasons=reasons, held=held)
+        if load:
+            answer.requests_per_second, answer.waiting = load.per_s, load.waiting
+            answer.refused_last_minute = load.refused
+            answer.late_share = load.late / load.timed if load.timed else None
+        return answer
+
+    def _for_traffic(
+        self, settings: ScalingSettings, backends: int, load: Load, now: datetime, reasons: list[str]
+    ) -> int:
+        may_sleep = not settings.min_replicas
+        # The scale-down delay then takes the rest of the idle time.
+        is_due = now - self._busy_at >= settings.idle_timeout - settings.scale_down_delay
+        if may_sleep and load.is_idle and (is_due or not self.desired):
+            self._extra = 0
+            reasons.append("The route is idle, and may scale to zero.")
+            return 0
+        wanted = _for_load(settings, backends, load, reasons)
+        if not wanted and may_sleep:
+            reasons.append(
+                f"One stays until the route has been idle for {wording.length(settings.idle_timeout)}."
+            )
+        wanted = max(wanted, int(may_sleep))
+        return wanted + self._for_targets(settings, load, wanted, now, reasons)
+
+    def _for_targets(
+        self, settings: ScalingSettings, load: Load, base: int, now: datetime, reasons: list[str]
+    ) -> int:
+        """Nothing tells how many replicas a target needs, so this tries more, and later fewer."""
+        if not settings.has_target:
+            self._extra = 0
+            return 0
+        is_missed = load.timed >= _MIN_TIMED and 100 * load.late > _LATE_PERCENT * load.timed
+        if is_missed:
+            self._calm_since = now
+            reasons.append(f"{load.late:,} of {load.timed:,} requests missed the P95 target.")
+            # The last step shows only once its replicas have served for a whole window.
+            if not self._raised_at or now - self._raised_at >= settings.warm_up + _WINDOW:
+                self._raised_at = now
+                present = max(self.desired, base + self._extra)
+                self._extra = present + math.ceil(present / 4) - base
+        elif now - max(self._calm_since, self._blind_at) >= max(settings.scale_down_delay, _WINDOW):
+            self._calm_since, self._extra = now, 0 if load.is_idle else self._extra - 1
+        self._extra = max(0, min(self._extra, (settings.max_replicas or MAX_REPLICAS) - base))
+        if self._extra:
+            reasons.append(f"The P95 target adds {self._extra}.")
+        return self._extra
+
+    def _not_too_soon(
+        self, settings: ScalingSettings, wanted: int, now: datetime, reasons: list[str]
+    ) -> tuple[int, bool]:
+        recent = self._wanted
+        while recent and recent[-1][1] <= wanted:
+            recent.pop()
+        recent.append((now, wanted))
+        while recent[0][1] > wanted and now - recent[0][0] >= settings.scale_down_delay:
+            recent.popleft()
+        held = now - self._blind_at < max(settings.scale_down_delay, _WINDOW)
+        if held and self.desired > recent[0][1]:
+            wait = wording.length(max(settings.scale_down_delay, _WINDOW))
+            reasons.append(f"It stays at {self.desired} until every gateway has reported for {wait}.")
+            return self.desired, held
+        if recent[0][1] > wanted:
+            delay = wording.length(settings.scale_down_delay)
+            reasons.append(f"It stays at {recent[0][1]}, which was needed within the last {delay}.")
+        return recent[0][1], held
+
+
+def _for_load(settings: ScalingSettings, backends: int, load: Load, reasons: list[str]) -> int:
+    per_s = load.per_s + load.waiting / _DRAIN_S
+    traffic = f"{wording.count(load.per_s, 'request')} a second and {load.waiting:,} waiting"
+    if settings.requests_per_second:
+        needed = per_s / settings.requests_per_second
+        basis = f"at {wording.exact(settings.requests_per_second)} a second for each"
+    elif load.slots:
+        # Little's law. A request that never got a slot is taken to need one for as long as the others did.
+        expected = per_s * load.slot_s / load.served if load.served else load.running + load.waiting
+        in_use = max(expected, load.running)
+        needed = in_use / (_SLOTS_FILLED * load.slots)
+        basis = (
+            f"as they fill {wording.count(in_use, 'slot')} and each has {wording.exact(round(load.slots, 1))}"
+        )
+    else:
+        reasons.append(
+            f"The first tier has {wording.count(backends, 'backend')}. To follow the load, give them slots, "
+            "or set scaling.requests_per_second."
+        )
+        return backends
+    # Rounded first, so that 0.3 requests a second at 0.1 for each do not need four.
+    replicas = max(math.ceil(round(needed, 9)), int(not load.is_idle))
+    reasons.append(f"{traffic} need {wording.count(replicas, 'replica')}, {basis}.")
+    return replicas
