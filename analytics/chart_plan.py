@@ -59,7 +59,7 @@ def plan_chart(store: Store, question: Question, exact_up_to: int | None) -> Pla
     facet = facet_for(labels, question.measures, question.facet)
     needed = (*question.by, "layer", "outcome", "status", *(ATTEMPT_LABELS if is_attempts(facet) else ()))
     facet = replace(facet, labels=list(dict.fromkeys(needed)), measures=question.measures, worst=())
-    step = _step(period) if question.over_time else None
+    step = step_for(period) if question.over_time else None
     if exact_up_to is None or not facet.name or not holds_more_than(store, [period], exact_up_to):
         return Plan(facet, Cover([], [period]), step)
     if step is None:
@@ -73,7 +73,7 @@ def plan_chart(store: Store, question: Question, exact_up_to: int | None) -> Pla
     return next((plan for plan in plans if plan.cover.tiles), plans[0])
 
 
-def _step(period: Period) -> timedelta:
+def step_for(period: Period) -> timedelta:
     for step in _STEPS:
         if period.length / step <= MAX_POINTS:
             return step

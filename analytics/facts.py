@@ -67,7 +67,9 @@ _PROMPT_SIZE = "multiIf(input_tokens IS NULL, '', {}, '{}')".format(
 _QUEUE = "if(mapContains(stages_us, 'queue'), stages_us['queue'], queue_wait_us)"
 _STAGES = "(arraySum(mapValues(stages_us)) - stages_us['queue'] - stages_us['generation'])"
 _ANSWERED = "arrayLast(each -> each.outcome = 'ok', attempts).offset_us"
-_RETRIES = f"if(length(attempts) > 1, greatest({_ANSWERED} - {_STAGES}, 0), NULL)"
+# The wait for a hedged copy has its own stage where a gateway states one, and is then no retry.
+_WAS_RETRIED = "length(attempts) > 1 AND NOT mapContains(stages_us, 'hedge')"
+_RETRIES = f"if({_WAS_RETRIED}, greatest({_ANSWERED} - {_STAGES}, 0), NULL)"
 _PREFILL = f"ttft_us - ifNull({_QUEUE}, 0) - ifNull({_RETRIES}, 0) - {_STAGES}"
 _BUILT_IN_US = dict(
     zip(BUILT_IN_HOPS, (_RETRIES, "queue_wait_us", _PREFILL, "e2e_us - ttft_us"), strict=True)

@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from analytics.extra_work import KINDS
 from analytics.facts import HOP_LENGTHS, HOP_NAMES, SLOWNESS, gaps_sql
+from analytics.predictions import FATES, PREDICTION_ERROR_US
 from analytics.rollups import HOUR, MINUTE, bucket_at, periods_of_slowest
 from core.fields import DIMENSIONS, Kind, fields_of
 from core.request import BARE_OK_NOTE, Measure
@@ -30,8 +32,26 @@ from store.sql import (
 Order = Literal["latest", "ttft", "queue_wait", "e2e", "tps", "stall"]
 # The highest comes first.
 _RANKS = {"latest": "toUnixTimestamp64Micro(ended_at)", **SLOWNESS}
-Subset = Literal["failed", "429", "unanswered", "late", "shed", "lost", "on_time", "missed"]
-_SUBSETS: dict[Subset, str] = {
+Subset = Literal[
+    "failed",
+    "429",
+    "unanswered",
+    "late",
+    "shed",
+    "lost",
+    "on_time",
+    "missed",
+    "retried",
+    "hedged",
+    "fell_back",
+    "sooner",
+    "as_predicted",
+    "later",
+    "cut_off",
+]
+_SUBSETS: dict[str, str] = {
+    **KINDS,
+    **FATES,
     "failed": IS_BAD,
     "429": "ifNull(status = 429, 0)",
     "unanswered": f"NOT {IS_OK}",
@@ -42,7 +62,7 @@ _SUBSETS: dict[Subset, str] = {
     "on_time": IS_ON_TIME,
     "missed": f"{HAS_DEADLINE} AND NOT {IS_ON_TIME}",
 }
-_LABELS = (*DIMENSIONS, "service", "layer", "cache", "fallback_tier")
+_LABELS = (*DIMENSIONS, "service", "layer", "cache", "fallback_tier", "error_type")
 _NUMBERS = [each.name for each in fields_of(Kind.STATUS, Kind.COUNT, Kind.AMOUNT, Kind.FLAG)]
 _READING = ("dialect", "ttft_source")
 _DURATIONS = [each.name for each in fields_of(Kind.DURATION)]
@@ -80,6 +100,10 @@ class ListedRequest(BaseModel):
     e2e_ms: float | None
     longest_stall_ms: float | None
     deadline_ms: float | None
+    predicted_ms: float | None
+    # Actual less predicted. For a request that was cut off, the least that it can be.
+    prediction_error_ms: float | None
+    wasted_ms: float | None
     tps: float | None
     input_tokens: int | None
     output_tokens: int | None
@@ -193,6 +217,7 @@ def _read(
         *("lower(hex(trace_id)) AS trace", "lower(hex(span_id)) AS span", "ended_at", "outcome", "attempts"),
         *(*_LABELS, *_READING, "notes", *_NUMBERS, *(f"{name}_us" for name in _DURATIONS)),
         f"{MEASURES[Measure.TPS]} AS tps",
+        f"{PREDICTION_ERROR_US} AS prediction_error_us",
         f"{HOP_NAMES} AS hop_names",
         f"{HOP_LENGTHS} AS hop_lengths",
         f"{_RANKS[listing.order]} AS rank",
@@ -221,7 +246,7 @@ def _request(row: dict[str, Any]) -> ListedRequest:
         **{name: row[name] for name in ("ended_at", "outcome", "tps", *_NUMBERS)},
         notes=[note for note in row["notes"] if note != BARE_OK_NOTE],
         **{name: row[name] or None for name in _READING},
-        **{f"{name}_ms": _ms(row[f"{name}_us"]) for name in _DURATIONS},
+        **{f"{name}_ms": _ms(row[f"{name}_us"]) for name in (*_DURATIONS, "prediction_error")},
     )
 
 

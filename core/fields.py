@@ -67,11 +67,17 @@ FIELDS = (
     *_dimensions("replica", "region", "pool", "service_tier"),
     Field("outcome", Kind.LABEL, Believed.BY_RULE),
     Field("status", Kind.STATUS, own_attribute=False),
+    # Why our own gateway refused or failed it. Others' `error.type` may hold any text, and is not kept.
+    Field("error_type", Kind.LABEL, own_attribute=False),
     Field("queue_wait", Kind.DURATION, Believed.INNER),
     Field("ttft", Kind.DURATION, Believed.BY_RULE),
     Field("e2e", Kind.DURATION, Believed.BY_RULE, own_attribute=False),
     Field("longest_stall", Kind.DURATION),
     Field("deadline", Kind.DURATION, inherited=True),
+    # From its arrival to its last token, as a gateway foresaw it.
+    Field("predicted", Kind.DURATION),
+    # The time of its attempts that failed, or lost to a hedged copy.
+    Field("wasted", Kind.DURATION),
     *_tokens("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"),
     Field("cache", Kind.LABEL),
     Field("cost", Kind.AMOUNT, usage=True),

@@ -80,7 +80,11 @@ BLIND_TO_BROKEN_STREAMS = {
 MIN_UNIQUE_ID_CHARS = 20
 
 # Everything that requests can be matched on and grouped by.
-LABELS = (*DIMENSIONS, "service", "layer", "outcome", "status", "cache", "fallback_tier", "dialect", *FLAGS)
+LABELS = (
+    *DIMENSIONS,
+    *("service", "layer", "outcome", "status", "error_type", "cache", "fallback_tier", "dialect"),
+    *FLAGS,
+)
 
 _NUMBERED_PRIORITY = re.compile(r"p?(-?\d{1,9})(?:\.0*)?")
 

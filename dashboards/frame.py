@@ -14,6 +14,7 @@ from dashboards.view import VIEW_KEY, View, conditions
 from dashboards.views import (
     alerts,
     compliance,
+    gateway,
     latency,
     overview,
     planning,
@@ -29,13 +30,14 @@ PAGES = {
     "latency": ("Latency", "timer", latency.render),
     "queues": ("Priority and queues", "low_priority", queues.render),
     "throughput": ("Throughput and cache", "bolt", throughput.render),
+    "gateway": ("Gateway", "alt_route", gateway.render),
     "requests": ("Requests", "manage_search", requests.render),
     "alerts": ("Alerts", "notifications", alerts.render),
     "compliance": ("Compliance", "verified", compliance.render),
     "planning": ("Planning", "tune", planning.render),
     "sources": ("Sources", "cable", sources.render),
 }
-_SHADED_PAGES = ("", "latency", "queues", "throughput")
+_SHADED_PAGES = ("", "latency", "queues", "throughput", "gateway")
 _STYLE = Path(__file__).with_name("style.css")
 _LOGO = Path(__file__).with_name("logo.svg")
 

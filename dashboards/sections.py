@@ -120,6 +120,17 @@ def percentile_cells(figures: Json, measure: str, exact: bool, levels: Sequence[
     }
 
 
+def route_cells(exact: bool, group: Json) -> dict[str, str]:
+    figures = group["figures"]
+    return {
+        "Requests": words.count(figures["requests"]),
+        "Share": words.share(group["share"]),
+        "Error rate": words.share(figures["error_rate"]),
+        **percentile_cells(figures, "ttft", exact, ("p50", "p99"), "TTFT"),
+        "Cost per success": words.number(figures["cost_per_ok"]),
+    }
+
+
 def group_table(chart: Json, heading: str, cells: Callable[[Json], Mapping[str, ui.Cell]]) -> None:
     """A row for each group, and one for the total. `cells` is given a group."""
     rows = [{heading: words.group(group), **cells(group)} for group in timeline.in_order(chart)]

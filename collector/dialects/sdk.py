@@ -13,7 +13,10 @@ def _roles(spans: Spans) -> Roles:
 
 
 def _refine(spans: Spans, rows: Rows) -> None:
-    rows.note(Relation.STEPS, spans.scope.among("tailmark_sdk") & spans.name.among("tailmark.request"))
+    is_request = spans.name.among("tailmark.request")
+    rows.note(Relation.STEPS, spans.scope.among("tailmark_sdk") & is_request)
+    has_cause = spans.scope.among("tailmark_gateway") & is_request & rows.has("error_name")
+    rows.put("error_type", rows["error_name"], has_cause)
 
 
 # Also the dialect of any span that no emitter claims, and of any that states its outcome.

@@ -23,6 +23,13 @@ _OPENED_BY_CLICKS = {
     "lost": "Failed or cancelled, with a deadline",
     "on_time": "On time",
     "missed": "Missed their deadline",
+    "retried": "Retried",
+    "hedged": "Hedged",
+    "fell_back": "Went to a later tier",
+    "sooner": "Sooner than predicted",
+    "as_predicted": "As predicted",
+    "later": "Later than predicted",
+    "cut_off": "Cut off, with a prediction",
 }
 _SUBSETS = {name: name for name in ("failed", *_OPENED_BY_CLICKS) if name != "stall"} | {"refused": "429"}
 _HELD_KEY, _LISTED_KEY, _RELEASES_KEY = "_requests-held", "_requests-listed", "_requests-releases"
@@ -166,7 +173,7 @@ def _timeline(request: Json) -> None:
         )
     if len(request["attempts"]) > 1:
         for number, attempt in enumerate(request["attempts"], 1):
-            colour = palette.SKY if attempt["outcome"] == "ok" else palette.RED
+            colour = {"ok": palette.SKY, "cancelled": palette.PALE_GREY}.get(attempt["outcome"], palette.RED)
             spans.append(
                 (f"attempt {number}: {attempt['outcome']}", attempt["offset_ms"], attempt["e2e_ms"], colour)
             )
@@ -201,9 +208,14 @@ def _attempt_row(number: int, attempt: Json) -> dict[str, str]:
 
 def _facts(request: Json) -> dict[str, str]:
     counts = ("input_tokens", "cached_tokens", "output_tokens", "preemptions")
+    error_ms = request["prediction_error_ms"]
+    at_least = "at least " if error_ms is not None and request["outcome"] != "ok" else ""
     facts = {
         "TTFT": words.milliseconds(request["ttft_ms"]),
         "Deadline": words.milliseconds(request["deadline_ms"]),
+        "Predicted": words.milliseconds(request["predicted_ms"]),
+        "Prediction error": at_least + words.milliseconds(error_ms),
+        "Slot time wasted": words.milliseconds(request["wasted_ms"]),
         **{words.field(name): words.count(request[name]) for name in counts},
         "Cost": words.number(request["cost"]),
         **{words.field(name): value for name, value in request["labels"].items() if value},

@@ -7,6 +7,7 @@ import streamlit as st
 from core.api_client import Json
 from dashboards import palette, plots, sections, timeline, ui, words
 from dashboards.view import View, current_view
+from dashboards.views import cache
 
 _OUTPUT = timeline.Quantity(
     "Output tokens/s",
@@ -15,7 +16,6 @@ _OUTPUT = timeline.Quantity(
         f"{words.number(figures['output_tokens_per_s'])} tokens/s, {words.requests(figures['requests'])}"
     ),
 )
-_CACHE_LAYERS = {"prompt": palette.BLUE, "semantic": palette.GREEN, "template": palette.ORANGE}
 _ROUTES = {
     "fallback_tier": ("Fallback tiers", "a fallback tier"),
     "hedged": ("Hedged requests", "a hedging flag"),
@@ -27,7 +27,7 @@ def render() -> None:
     view = current_view()
     parts = {
         "Replicas": lambda: _replicas(view),
-        "Cache": lambda: _cache(view),
+        "Cache": lambda: cache.render(view),
         "429s and attempts": lambda: _limits(view),
         "Fallbacks, hedges and pools": lambda: _routes(view),
     }
@@ -68,6 +68,8 @@ def _replicas(view: View) -> None:
             "Error rate": words.share(group["figures"]["error_rate"]),
         },
     )
+    if any(group["key"] == {"replica": None} for group in chart["groups"]) and not sections.is_unset(chart):
+        ui.note("A request that was refused, or answered from a cache, was on no replica.")
 
 
 def _imbalance(view: View, imbalance: Json) -> None:
@@ -87,59 +89,6 @@ def _imbalance(view: View, imbalance: Json) -> None:
     plots.show(figure, "_imbalance")
     if not imbalance["complete"]:
         ui.note("Only the busiest models are shown. Filter by model to see the rest.")
-
-
-def _layer_rate(layer: str, figures: Json) -> float | None:
-    rate: float | None = figures["cache_layer_rates"].get(layer)
-    return rate
-
-
-def _cache(view: View) -> None:
-    asked = view.ask("/charts/figures", by="cache", measures="ttft", baseline="miss")
-    chart = view.get("/charts/figures", over_time=True)
-    if not sections.has_requests(view, chart):
-        return
-    total = chart["total"]["figures"]
-    if total["cache_hit_rate"] is None:
-        ui.missing("a cache result", "tailmark.cache or gen_ai.usage.cache_read.input_tokens")
-        return
-    rates = total["cache_layer_rates"]
-    ui.tiles(
-        [
-            ui.Metric("Hit rate", words.share(total["cache_hit_rate"])),
-            *(ui.Metric(f"{layer.capitalize()} cache", words.share(rate)) for layer, rate in rates.items()),
-            ui.Metric("Cached input tokens", words.count(total["cached_tokens"])),
-        ]
-    )
-    ui.heading(
-        "Hit rate by cache layer", f"Of the requests that state a cache result. {timeline.basis(chart)}"
-    )
-    lines = [
-        timeline.Line(
-            layer,
-            colour,
-            chart["total"]["points"],
-            timeline.share("Hit rate (%)", partial(_layer_rate, layer)),
-        )
-        for layer, colour in _CACHE_LAYERS.items()
-    ]
-    timeline.draw(view, chart, lines, "hits", stacked=True)
-    layers = asked.result()
-    ui.heading(
-        "Time to first token saved",
-        f"{timeline.basis(layers, 'ttft')} The median miss less the median hit, whose prompts may differ.",
-    )
-    sections.group_table(
-        layers,
-        "Cache",
-        lambda group: {
-            "Requests": words.count(group["figures"]["requests"]),
-            **sections.percentile_cells(
-                group["figures"], "ttft", layers["exact"], ("p50", "p95", "p99"), "TTFT"
-            ),
-            "Saved at the median": words.milliseconds(group["ttft_saved_ms"]),
-        },
-    )
 
 
 def _limits(view: View) -> None:
@@ -182,15 +131,4 @@ def _routes(view: View) -> None:
         if sections.is_unset(chart):
             ui.missing(what, f"tailmark.{field}")
         else:
-            sections.group_table(chart, words.field(field), partial(_route_cells, chart["exact"]))
-
-
-def _route_cells(exact: bool, group: Json) -> dict[str, str]:
-    figures = group["figures"]
-    return {
-        "Requests": words.count(figures["requests"]),
-        "Share": words.share(group["share"]),
-        "Error rate": words.share(figures["error_rate"]),
-        **sections.percentile_cells(figures, "ttft", exact, ("p50", "p99"), "TTFT"),
-        "Cost per success": words.number(figures["cost_per_ok"]),
-    }
+            sections.group_table(chart, words.field(field), partial(sections.route_cells, chart["exact"]))

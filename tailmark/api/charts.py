@@ -8,8 +8,10 @@ from fastapi import APIRouter, Depends, Query
 from analytics import comparisons
 from analytics.chart_plan import Question
 from analytics.charts import read_chart, read_heatmap, read_imbalance
+from analytics.extra_work import ExtraWork, read_extra_work
 from analytics.facts import ATTEMPTS, HOPS
 from analytics.figures import HOP, PROMPT_SIZE, Chart, Heatmap, Imbalances
+from analytics.predictions import Predictions, read_predictions
 from core.errors import BadInput
 from core.request import Measure
 from core.selection import Selection, check_label, suggestion
@@ -114,6 +116,18 @@ def attempts(charting: Charted, groups: Groups = 20) -> Chart:
     """Calls by the model and provider that they went to. Here `requests` counts attempts."""
     by = ["attempt_model", "attempt_provider"]
     return charting.read(Question(charting.selection, by, max_groups=groups, facet=ATTEMPTS))
+
+
+@router.get("/extra-work")
+def extra_work(charting: Charted) -> ExtraWork:
+    """Retries, hedges and fallbacks, and what they cost."""
+    return read_extra_work(charting.platform.store, charting.selection)
+
+
+@router.get("/predictions")
+def predictions(charting: Charted) -> Predictions:
+    """The gateway's predicted times against the actual ones, over time and by replica."""
+    return read_predictions(charting.platform.store, charting.selection)
 
 
 @router.get("/starvation")

@@ -1,0 +1,132 @@
+"""The gateways as they are now: queues, backends and desired replicas. Part of the gateway page."""
+
+import streamlit as st
+
+from core import wording
+from core.api_client import Json
+from dashboards import ui, words
+from dashboards.view import View
+
+_HEALTH = {
+    "in": ui.Badge("In", "good"),
+    "resting": ui.Badge("Resting", "warn"),
+    "out": ui.Badge("Out", "bad"),
+    "unknown": ui.Badge("Unknown", "warn"),
+}
+_EXAMPLE = """\
+gateway:
+  backends: [{name: gpu, url: "http://gpu:8000/v1", slots: 16}]
+  routes: [{name: chat, tiers: [[gpu]]}]"""
+
+
+def render(view: View) -> None:
+    if view.context["caller"]["scope"]:
+        ui.notice("The gateways’ live status concerns every tenant. The other tabs show your own requests.")
+        return
+    status = view.api.get("/gateways", {"where": view.where})
+    routes, gateways = view.api.get("/scaling")["routes"], status["gateways"]
+    if not gateways and not routes:
+        _explain_none(status["gaps"])
+        return
+    for gap in status["gaps"]:
+        ui.notice(gap, "warn")
+    if gateways:
+        heard = (
+            f"{each['name']} at {words.moment(each['reported_at'], view.zone, seconds=True)}"
+            for each in gateways
+        )
+        ui.note(
+            f"As last reported by {', '.join(heard)}. The range does not apply here, and of the filters only "
+            "endpoint, priority and replica do."
+        )
+        _queues(gateways)
+        _backends(view, gateways)
+    shown = {queue["route"] for each in gateways for queue in each["queues"]}
+    _replicas(
+        {name: route for name, route in routes.items() if name in shown or "endpoint" not in view.filters}
+    )
+
+
+def _explain_none(gaps: list[str]) -> None:
+    with st.container(border=True):
+        ui.heading("No gateway’s status is known", " ".join(gaps))
+        st.markdown(
+            "The gateway queues requests by priority, moves them off a backend that fails, and records them. "
+            "To run it, add your backends to the configuration and restart the server:"
+        )
+        st.code(_EXAMPLE, language="yaml")
+        ui.note("Callers then use port 4400 as their base URL. On another machine it needs a gateway token.")
+
+
+def _which(gateway: Json, gateways: list[Json]) -> dict[str, str]:
+    return {"Gateway": gateway["name"]} if len(gateways) > 1 else {}
+
+
+def _queues(gateways: list[Json]) -> None:
+    ui.heading("Queues", "The requests that wait in the gateway for a slot.")
+    queues = [(each, queue) for each in gateways for queue in each["queues"]]
+    if not queues:
+        ui.notice("No route matches these filters.")
+        return
+    rows: list[dict[str, ui.Cell]] = [
+        {
+            "Route": queue["route"],
+            "Priority": queue["priority"] or "All",
+            "Waiting": words.count(queue["waiting"]) if each["reporting"] else _HEALTH["unknown"],
+            "Longest wait": words.milliseconds(queue["longest_wait_ms"]),
+            **_which(each, gateways),
+        }
+        for each, queue in queues
+    ]
+    ui.table(rows, text_columns=2)
+
+
+def _backends(view: View, gateways: list[Json]) -> None:
+    ui.heading(
+        "Backends",
+        "One that rests has refused for lack of capacity. One that is out has failed, and is let back "
+        "when it answers.",
+    )
+    rows = [
+        {
+            "Backend": backend["name"],
+            "Health": _health(backend),
+            "Slots in use": _slots(backend),
+            "Failures in a row": words.count(backend["failures_in_a_row"]),
+            "Last answered": words.moment(backend["answered_at"], view.zone, seconds=True),
+            **_which(each, gateways),
+        }
+        for each in gateways
+        for backend in each["backends"]
+    ]
+    ui.table(rows, text_columns=2)
+    if not rows:
+        ui.notice("No backend matches these filters.")
+
+
+def _health(backend: Json) -> ui.Badge:
+    if backend["health"] == "in" and backend["failures_in_a_row"]:
+        return ui.Badge("In, failing", "warn")
+    if backend["health"] == "in" and not backend["answered_at"]:
+        return ui.Badge("In, no answer yet")
+    return _HEALTH[backend["health"]]
+
+
+def _slots(backend: Json) -> ui.Cell:
+    active, share = words.count(backend["active"]), backend["used_share"]
+    if backend["slots"] is None:
+        return f"{active}, no limit"
+    text = f"{active} of {words.count(backend['slots'])}"
+    return text if share is None else ui.Gauge(share, text, "warn" if share >= 1 else "plain")
+
+
+def _replicas(routes: Json) -> None:
+    if not routes:
+        return
+    ui.heading("Desired replicas", "For an autoscaler, from all of a route’s traffic in the last minute.")
+    for name, route in routes.items():
+        details = (
+            "" if route["waiting"] is None else f"{words.requests(route['refused_last_minute'])} refused"
+        )
+        replicas = ui.Badge(wording.count(route["desired_replicas"], "replica"))
+        ui.alert(replicas, name, details, " ".join(route["reasons"]))
