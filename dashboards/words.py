@@ -1,9 +1,10 @@
 """Figures as people read them. What is unknown is a dash, never a zero."""
 
 import re
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 
+from core import wording
 from core.api_client import Json
 from dashboards import palette
 
@@ -45,6 +46,11 @@ def number(value: float | None) -> str:
 
 def milliseconds(value: float | None) -> str:
     return UNKNOWN if value is None else f"{number(value)} ms"
+
+
+def total_time(value_ms: float | None) -> str:
+    is_long = value_ms is not None and value_ms >= 60_000
+    return wording.length(timedelta(milliseconds=value_ms or 0)) if is_long else milliseconds(value_ms)
 
 
 def measured(measure: str, value: float | None) -> str:

@@ -103,7 +103,7 @@ class DemandMeter:
         elif not last and not record.queue_wait_s and record.outcome is not Outcome.REJECTED:
             return
         tally.add(now_s, refused=record.outcome is Outcome.REJECTED)
-        if last and not last.tier and record.outcome is Outcome.OK:
+        if last and not (last.tier or last.outcome) and record.outcome is Outcome.OK:
             tally.add(now_s, served=1, slot_s=now_s - last.exchange.started_s)
         if (is_late := _is_late(record, route.settings.scaling, now_s)) is not None:
             tally.add(now_s, timed=1, late=is_late)

@@ -3,8 +3,9 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from statistics import fmean
 
 from pydantic import BaseModel
 
@@ -31,21 +32,35 @@ class Load:
     waiting: int = 0
     running: int = 0
     refused: int = 0
-    served: int = 0
-    slot_s: float = 0
     timed: int = 0
     late: int = 0
-    # Of one backend of the first tier. None if one of them has no limit.
-    slots: float | None = 0
+    # How many backends' slots it would fill, for each first tier. None if some backend has no limit.
+    filled: dict[frozenset[str], float] | None = field(default_factory=dict)
 
     def add(self, route: RouteReport, slots: Sequence[int | None]) -> None:
         """`slots` are those that this gateway may use on each backend of the first tier."""
-        self.per_s += route.demand.arrivals / route.demand.window_s
-        self.waiting += sum(queue.waiting for queue in route.queues)
-        for each in ("running", "refused", "served", "slot_s", "timed", "late"):
-            setattr(self, each, getattr(self, each) + getattr(route.demand, each))
-        if self.slots is not None:
-            self.slots = self.slots + sum(filter(None, slots)) / len(slots) if all(slots) else None
+        demand, waiting = route.demand, sum(queue.waiting for queue in route.queues)
+        per_s = demand.arrivals / demand.window_s
+        self.per_s += per_s
+        self.waiting += waiting
+        self.running += demand.running
+        self.refused += demand.refused
+        self.timed += demand.timed
+        self.late += demand.late
+        if self.filled is None or not all(slots):
+            self.filled = None
+            return
+        if demand.served:
+            # Little's law. A request that got no slot is taken to need one for as long as the others did.
+            in_use = max((per_s + waiting / _DRAIN_S) * demand.slot_s / demand.served, demand.running)
+        else:
+            # No answer tells how long one takes, so a queue weighs by how long it has stood.
+            in_use = demand.running + sum(
+                queue.waiting * min(1, queue.longest_wait_s / _DRAIN_S) for queue in route.queues
+            )
+        # Gateways that share backends cannot lend each other slots, so the busiest decides.
+        tier = frozenset(route.tiers[0])
+        self.filled[tier] = max(self.filled.get(tier, 0), in_use / fmean(filter(None, slots)))
 
     @property
     def is_idle(self) -> bool:
@@ -172,14 +187,9 @@ def _for_load(settings: ScalingSettings, backends: int, load: Load, reasons: lis
     if settings.requests_per_second:
         needed = per_s / settings.requests_per_second
         basis = f"at {wording.exact(settings.requests_per_second)} a second for each"
-    elif load.slots:
-        # Little's law. A request that never got a slot is taken to need one for as long as the others did.
-        expected = per_s * load.slot_s / load.served if load.served else load.running + load.waiting
-        in_use = max(expected, load.running)
-        needed = in_use / (_SLOTS_FILLED * load.slots)
-        basis = (
-            f"as they fill {wording.count(in_use, 'slot')} and each has {wording.exact(round(load.slots, 1))}"
-        )
+    elif load.filled:
+        needed = sum(load.filled.values()) / _SLOTS_FILLED
+        basis = f"with {_SLOTS_FILLED:.0%} of their slots in use"
     else:
         reasons.append(
             f"The first tier has {wording.count(backends, 'backend')}. To follow the load, give them slots, "

@@ -19,14 +19,18 @@ def _layer_rate(layer: str, figures: Json) -> float | None:
     return rate
 
 
-def render(view: View) -> None:
+def render(view: View, if_none: str = "") -> None:
+    """`if_none` replaces the advice to set an attribute, where no request has a cache result."""
     asked = view.ask("/charts/figures", by="cache", measures="ttft", baseline="miss")
     chart = view.get("/charts/figures", over_time=True)
     if not sections.has_requests(view, chart):
         return
     total = chart["total"]["figures"]
     if total["cache_hit_rate"] is None:
-        ui.missing("a cache result", "tailmark.cache or gen_ai.usage.cache_read.input_tokens")
+        if if_none:
+            ui.notice(if_none)
+        else:
+            ui.missing("a cache result", "tailmark.cache or gen_ai.usage.cache_read.input_tokens")
         return
     rates = total["cache_layer_rates"]
     ui.tiles(

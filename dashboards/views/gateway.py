@@ -10,6 +10,10 @@ from dashboards.view import View, current_view
 from dashboards.views import cache, gateway_now
 
 _LAYER: dict[str, str | None] = {"layer": "gateway"}
+_NO_CACHE = (
+    "None of these requests has a cache result. That takes a backend that reports cached tokens, "
+    "or a route with a cache key."
+)
 _CAUSES = {
     "queue_full": "The queue was full",
     "queue_timeout": "No slot came free in time",
@@ -51,7 +55,7 @@ def render() -> None:
     recorded = {
         "Refusals": _refusals,
         "Retries, tiers and hedges": _extra_work,
-        "Cache": cache.render,
+        "Cache": partial(cache.render, if_none=_NO_CACHE),
         "Predictions": _predictions,
     }
     parts = {title: partial(_of_gateways, view, draw) for title, draw in recorded.items()}
@@ -132,7 +136,7 @@ def _extra_work(view: View) -> None:
                 "Answered": words.share(work["answered_share"]),
                 "Retries": words.count(work["retries"]),
                 "Hedged copies": words.count(work["hedged_copies"]),
-                "Slot time wasted": words.milliseconds(work["wasted_ms"]),
+                "Slot time wasted": words.total_time(work["wasted_ms"]),
                 "Cost": words.number(work["cost"]),
             }
             for kind, work in chart["total"]["kinds"].items()
@@ -184,8 +188,8 @@ def _predictions(view: View) -> None:
         ]
     )
     ui.note(
-        f"The error is the actual time less the predicted. Left out: {words.requests(total['left_out'])} that "
-        "had a prediction, but were refused, failed or were cancelled early."
+        f"The error is the actual time less the predicted. Left out: {words.requests(total['left_out'])} "
+        "that had a prediction, but were refused, failed or were cancelled early."
     )
 
 

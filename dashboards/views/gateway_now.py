@@ -30,17 +30,9 @@ def render(view: View) -> None:
         return
     for gap in status["gaps"]:
         ui.notice(gap, "warn")
-    if gateways:
-        heard = (
-            f"{each['name']} at {words.moment(each['reported_at'], view.zone, seconds=True)}"
-            for each in gateways
-        )
-        ui.note(
-            f"As last reported by {', '.join(heard)}. The range does not apply here, and of the filters only "
-            "endpoint, priority and replica do."
-        )
-        _queues(gateways)
-        _backends(view, gateways)
+    ui.note("The range does not apply here, and of the filters only endpoint, priority and replica do.")
+    for each in gateways:
+        _gateway(view, each)
     shown = {queue["route"] for each in gateways for queue in each["queues"]}
     _replicas(
         {name: route for name, route in routes.items() if name in shown or "endpoint" not in view.filters}
@@ -58,50 +50,40 @@ def _explain_none(gaps: list[str]) -> None:
         ui.note("Callers then use port 4400 as their base URL. On another machine it needs a gateway token.")
 
 
-def _which(gateway: Json, gateways: list[Json]) -> dict[str, str]:
-    return {"Gateway": gateway["name"]} if len(gateways) > 1 else {}
+def _gateway(view: View, gateway: Json) -> None:
+    with st.container(border=True):
+        ui.heading(
+            f"Queues and backends of {gateway['name']}",
+            f"Last reported {words.moment(gateway['reported_at'], view.zone, seconds=True)}.",
+            None if gateway["reporting"] else ui.Badge("Silent", "warn"),
+        )
+        ui.table([_queue_row(queue) for queue in gateway["queues"]], text_columns=2)
+        ui.table([_backend_row(view, backend) for backend in gateway["backends"]], text_columns=2)
+        if not gateway["backends"]:
+            ui.notice("None of its backends matches these filters.")
+        if any(backend["health"] in ("resting", "out") for backend in gateway["backends"]):
+            ui.note(
+                "One that rests lacked capacity. One that is out has failed, and is let back when it answers."
+            )
 
 
-def _queues(gateways: list[Json]) -> None:
-    ui.heading("Queues", "The requests that wait in the gateway for a slot.")
-    queues = [(each, queue) for each in gateways for queue in each["queues"]]
-    if not queues:
-        ui.notice("No route matches these filters.")
-        return
-    rows: list[dict[str, ui.Cell]] = [
-        {
-            "Route": queue["route"],
-            "Priority": queue["priority"] or "All",
-            "Waiting": words.count(queue["waiting"]) if each["reporting"] else _HEALTH["unknown"],
-            "Longest wait": words.milliseconds(queue["longest_wait_ms"]),
-            **_which(each, gateways),
-        }
-        for each, queue in queues
-    ]
-    ui.table(rows, text_columns=2)
+def _queue_row(queue: Json) -> dict[str, ui.Cell]:
+    return {
+        "Route": queue["route"],
+        "Priority": queue["priority"] or "All",
+        "Waiting": _HEALTH["unknown"] if queue["waiting"] is None else words.count(queue["waiting"]),
+        "Longest wait": words.milliseconds(queue["longest_wait_ms"]),
+    }
 
 
-def _backends(view: View, gateways: list[Json]) -> None:
-    ui.heading(
-        "Backends",
-        "One that rests has refused for lack of capacity. One that is out has failed, and is let back "
-        "when it answers.",
-    )
-    rows = [
-        {
-            "Backend": backend["name"],
-            "Health": _health(backend),
-            "Slots in use": _slots(backend),
-            "Failures in a row": words.count(backend["failures_in_a_row"]),
-            "Last answered": words.moment(backend["answered_at"], view.zone, seconds=True),
-            **_which(each, gateways),
-        }
-        for each in gateways
-        for backend in each["backends"]
-    ]
-    ui.table(rows, text_columns=2)
-    if not rows:
-        ui.notice("No backend matches these filters.")
+def _backend_row(view: View, backend: Json) -> dict[str, ui.Cell]:
+    return {
+        "Backend": backend["name"],
+        "Health": _health(backend),
+        "Slots in use": _slots(backend),
+        "Failures in a row": words.count(backend["failures_in_a_row"]),
+        "Last answered": words.moment(backend["answered_at"], view.zone, seconds=True),
+    }
 
 
 def _health(backend: Json) -> ui.Badge:
@@ -114,10 +96,12 @@ def _health(backend: Json) -> ui.Badge:
 
 def _slots(backend: Json) -> ui.Cell:
     active, share = words.count(backend["active"]), backend["used_share"]
+    if backend["active"] is None:
+        return active
     if backend["slots"] is None:
         return f"{active}, no limit"
     text = f"{active} of {words.count(backend['slots'])}"
-    return text if share is None else ui.Gauge(share, text, "warn" if share >= 1 else "plain")
+    return ui.Gauge(share, text, "warn" if share >= 1 else "plain")
 
 
 def _replicas(routes: Json) -> None:

@@ -91,7 +91,7 @@ def test_an_exact_hit_counts_the_same_from_the_roll_ups(api, platform, clock, co
     ship(api, relayed(cache="exact"), *(relayed(cache="miss") for _ in range(3)))
     configure("dashboard: {exact_up_to: 0}")
     clock.advance(hours=2)
-    platform.rollups.run(clock())
+    platform.rollups.catch_up()
 
     chart = get(api, "/charts/figures")
 

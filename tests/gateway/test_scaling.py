@@ -71,7 +71,8 @@ def test_a_route_with_no_scaling_key_and_no_report_has_a_number_and_a_reason(api
         (RATE | {"min_replicas": 3}, {}, 3),
         # 10 a second of 3 s each fill 30 slots, and a replica is filled to 6 of its 8.
         ({}, {"arrivals": 600, "served": 100, "slot_s": 300}, 5),
-        ({}, {"arrivals": 20, "running": 8, "waiting": 12}, 4),
+        # With no answer yet, a queue that has stood for 2 s counts as a thirtieth of its length.
+        ({}, {"arrivals": 308, "running": 8, "waiting": 300}, 3),
         ({}, {"arrivals": 9000, "slots": None}, 1),
     ],
 )
@@ -87,6 +88,13 @@ def test_the_load_of_several_gateways_adds_up(api):
 
     assert (chat["desired_replicas"], chat["requests_per_second"], chat["waiting"]) == (3, 9, 60)
     assert chat["reasons"] == ["9 requests a second and 60 waiting need 3 replicas, at 4 a second for each."]
+
+
+def test_an_idle_gateways_slots_do_not_hide_that_another_is_full(api):
+    tell(api, report(1, demand={"arrivals": 600, "served": 100, "slot_s": 300}))
+    tell(api, report(2))
+
+    assert scaling_of(api)["chat"]["desired_replicas"] == 5
 
 
 def test_it_falls_only_after_300_seconds_and_then_to_the_most_that_those_needed(run):

@@ -150,7 +150,8 @@ def test_no_answer_to_a_bound_token_names_another_owner(acme_beside_globex):
     theirs = [get(path, "globex", **more) for path in paths if "{" in path for more in ({}, {"revision": 1})]
 
     refused = {path.removeprefix("/api/v1"): each.status_code for path, each in own.items() if each.is_error}
-    assert refused == dict.fromkeys(("/alerts/rules", "/alerts/deliveries", "/backup"), 403)
+    everyones = ("/alerts/rules", "/alerts/deliveries", "/backup", "/gateways", "/scaling")
+    assert refused == dict.fromkeys(everyones, 403)
     assert [each.url.path for each in (*own.values(), *misspelt) if "globex" in each.text] == []
     assert {each.status_code for each in theirs} == {404}
     episodes = own["/api/v1/alerts/episodes"].json()["episodes"]
