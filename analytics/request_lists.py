@@ -65,7 +65,7 @@ _SUBSETS: dict[str, str] = {
 _LABELS = (*DIMENSIONS, "service", "layer", "cache", "fallback_tier", "error_type")
 _NUMBERS = [each.name for each in fields_of(Kind.STATUS, Kind.COUNT, Kind.AMOUNT, Kind.FLAG)]
 _READING = ("dialect", "ttft_source")
-_DURATIONS = [each.name for each in fields_of(Kind.DURATION)]
+_DURATIONS = [each.name for each in fields_of(Kind.DURATION, diagnostic_too=True)]
 
 
 class Hop(BaseModel):

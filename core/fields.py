@@ -39,6 +39,8 @@ class Field:
     usage: bool = False
     # Whether `tailmark.<spelling>` states it. The others are read from the GenAI conventions.
     own_attribute: bool = True
+    # It tells how the gateway worked, so imports, a statement's evidence and `doctor` leave it out.
+    diagnostic: bool = False
 
     @property
     def column(self) -> str:
@@ -75,9 +77,9 @@ FIELDS = (
     Field("longest_stall", Kind.DURATION),
     Field("deadline", Kind.DURATION, inherited=True),
     # From its arrival to its last token, as a gateway foresaw it.
-    Field("predicted", Kind.DURATION),
+    Field("predicted", Kind.DURATION, diagnostic=True),
     # The time of its attempts that failed, or lost to a hedged copy.
-    Field("wasted", Kind.DURATION),
+    Field("wasted", Kind.DURATION, diagnostic=True),
     *_tokens("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens"),
     Field("cache", Kind.LABEL),
     Field("cost", Kind.AMOUNT, usage=True),
@@ -92,8 +94,8 @@ FIELDS = (
 )
 
 
-def fields_of(*kinds: Kind) -> list[Field]:
-    return [field for field in FIELDS if field.kind in kinds]
+def fields_of(*kinds: Kind, diagnostic_too: bool = False) -> list[Field]:
+    return [field for field in FIELDS if field.kind in kinds and (diagnostic_too or not field.diagnostic)]
 
 
 def columns_believed(*ways: Believed) -> tuple[str, ...]:

@@ -52,7 +52,7 @@ _REQUESTS = timeline.Quantity(
 
 def render() -> None:
     view = current_view()
-    recorded = {
+    recorded: dict[str, Callable[[View], None]] = {
         "Refusals": _refusals,
         "Retries, tiers and hedges": _extra_work,
         "Cache": partial(cache.render, if_none=_NO_CACHE),

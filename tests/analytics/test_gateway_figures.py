@@ -96,3 +96,11 @@ def test_an_exact_hit_counts_the_same_from_the_roll_ups(api, platform, clock, co
     chart = get(api, "/charts/figures")
 
     assert (chart["exact"], chart["total"]["figures"]["cache_layer_rates"]["exact"]) == (False, 0.25)
+
+
+def test_a_files_column_of_predictions_is_not_taken_for_the_gateways(api):
+    rows = "timestamp,e2e_ms,status,predicted\n2026-12-15T10:00:00Z,100,200,cat\n"
+
+    api.post("/api/v1/imports", params={"name": "a.csv"}, content=rows).raise_for_status()
+
+    assert [each["predicted_ms"] for each in listed(api)] == [None]
