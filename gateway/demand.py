@@ -8,12 +8,10 @@ from datetime import timedelta
 
 from core.request import Outcome
 from core.selection import labels_match
-from gateway.fleet import LiveFleet
 from gateway.record import RequestRecord
 from gateway.reports import DEMAND_WINDOW_S, Demand
-from gateway.routes import LiveJob, LiveRoute
+from gateway.routes import LiveRoute
 from gateway.scaling_settings import ScalingSettings
-from gateway.settings import GatewaySettings
 
 # So that the first requests after a start do not read as a flood.
 _SHORTEST_WINDOW_S = 10
@@ -44,18 +42,6 @@ class _Tally:
             self.seconds.popleft()
 
 
-class MeteredFleet(LiveFleet):
-    """Only a request that needs a backend arrives here: no cached answer, and none over its key's limit."""
-
-    def __init__(self, settings: GatewaySettings) -> None:
-        super().__init__(settings)
-        self.demand = DemandMeter(self.route_for, self.now_s)
-
-    def arrive(self, job: LiveJob) -> None:
-        self.demand.arrived(job.model)
-        super().arrive(job)
-
-
 class DemandMeter:
     def __init__(self, route_for: Callable[[str], LiveRoute | None], now_s: Callable[[], float]) -> None:
         self._route_for, self._now_s = route_for, now_s
@@ -64,6 +50,7 @@ class DemandMeter:
         self._open: set[RequestRecord] = set()
 
     def arrived(self, model: str) -> None:
+        """For a request that needs a backend: no cached answer, and none over its key's limit."""
         if route := self._route_for(model):
             self._tally(route.settings.name).add(self._now_s(), arrivals=1)
 

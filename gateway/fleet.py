@@ -15,6 +15,7 @@ from core.request import Outcome
 from gateway.advice import Advice
 from gateway.apis import Refused, RelayedApi
 from gateway.bodies import RequestBody
+from gateway.demand import DemandMeter
 from gateway.faults import AttemptFault
 from gateway.record import RequestRecord
 from gateway.routes import LiveJob, LiveRoute, LiveStation
@@ -48,6 +49,7 @@ class LiveFleet:
         self.upstreams: dict[str, Upstream] = {}
         self._stations: dict[Backend, LiveStation] = {}
         self._budget = RetryBudget()
+        self.demand = DemandMeter(self.route_for, self.now_s)
         self._forecast = Forecast()
         self._advice = Advice()
         self._random = random.Random()
@@ -109,6 +111,7 @@ class LiveFleet:
         )
 
     def arrive(self, job: LiveJob) -> None:
+        self.demand.arrived(job.model)
         self._budget.earn()
         self.dispatcher.arrive(job)
 

@@ -62,7 +62,7 @@ class Relay:
         self._shared, self._fleet = shared, shared.fleet
         self._account, self._api, self._request = account, api, request
         headers = request.headers
-        self._record = RequestRecord(api, account.labels(headers), headers.get("traceparent", ""))
+        self.record = RequestRecord(api, account.labels(headers), headers.get("traceparent", ""))
         self.time_limit = TimeLimit()
         self._upload = Upload(shared.waiting, shared.settings)
         # As they were when its key was checked.
@@ -78,7 +78,7 @@ class Relay:
         return self._attempts.exchange if self._attempts else None
 
     async def run(self) -> web.StreamResponse:
-        record, finished = self._record, None
+        record, finished = self.record, None
         try:
             try:
                 async with self.time_limit.timeout:
@@ -122,7 +122,7 @@ class Relay:
         body = RequestBody(self._api, await self._upload.read(self._request))
         admitted = self._admit(body)
         if cache := self._shared.caches.routes.get(admitted.route.settings.name):
-            owner = self._owners.of(self._account.name, self._record.labels.get("tenant", ""))
+            owner = self._owners.of(self._account.name, self.record.labels.get("tenant", ""))
             control = self._request.headers.getall("cache-control", ())
             self._lookup = Lookup(cache, self._fleet, admitted, owner, control)
             if replay := await self._lookup.find(body):
@@ -134,13 +134,13 @@ class Relay:
             if not (self._lookup and (replay := self._lookup.last_tier(refused))):
                 raise
             # To the dispatcher it remains a request that was not served.
-            self._record.outcome = refused.outcome
+            self.record.outcome = refused.outcome
             self._release()
             self._attempts = self._meter = None
             return replay
 
     def _admit(self, body: RequestBody) -> Admitted:
-        record, labels, protocol = self._record, self._record.labels, self._api.protocol
+        record, labels, protocol = self.record, self.record.labels, self._api.protocol
         record.model = labels["endpoint"] = body.model[:MAX_LABEL_CHARS]
         record.streamed, record.read_s = body.streams, time.monotonic() - record.arrived_s
         route = self._fleet.route_for(body.model)
@@ -168,7 +168,7 @@ class Relay:
         return Admitted(route, job, self._account, meter, record, self.time_limit, headers, query)
 
     async def _answer(self, exchange: Exchange) -> web.StreamResponse:
-        record, answer, upstream = self._record, exchange.answer, exchange.upstream
+        record, answer, upstream = self.record, exchange.answer, exchange.upstream
         record.status = exchange.status or 200
         headers = self._own_headers() | {
             name.decode(): value.decode("ascii", "ignore")
@@ -201,7 +201,7 @@ class Relay:
         return response
 
     async def _replay(self, replay: Replay) -> web.StreamResponse:
-        record, headers = self._record, self._own_headers() | replay.headers
+        record, headers = self.record, self._own_headers() | replay.headers
         record.status = 200
         if isinstance(replay.source, Flight):
             response, caller = await self._open_stream(headers)
@@ -222,7 +222,7 @@ class Relay:
         return self._stream
 
     def _refuse(self, refused: Refused) -> web.StreamResponse:
-        record = self._record
+        record = self.record
         if self._stream and self._exchange and self._exchange.answer.is_delivered:
             record.outcome = self._exchange.answer.outcome()
             return self._stream[0]
@@ -239,7 +239,7 @@ class Relay:
         return response
 
     def _own_headers(self) -> dict[str, str]:
-        record = self._record
+        record = self.record
         headers = {"x-tailmark-trace-id": record.trace_id.hex()}
         if record.queue_wait_s is not None:
             headers["x-tailmark-queue-wait-ms"] = str(round(1000 * record.queue_wait_s))
@@ -283,4 +283,4 @@ class Relay:
         if self._lookup:
             self._lookup.close(self._exchange)
         # After the caller's last bytes have gone out.
-        asyncio.get_running_loop().call_soon(lambda: self._shared.keep_record(self._record.spans()))
+        asyncio.get_running_loop().call_soon(lambda: self._shared.keep_record(self.record.spans()))

@@ -14,7 +14,7 @@ from aiohttp.http import HttpProcessingError
 
 from gateway.apis import APIS, Refused
 from gateway.callers import Accounts
-from gateway.demand import MeteredFleet
+from gateway.fleet import LiveFleet
 from gateway.relay import Relay, Shared, refusal_response
 from gateway.settings import ANY_MODEL, GatewaySettings
 
@@ -38,7 +38,7 @@ _http_log.addFilter(
 
 class Gateway:
     def __init__(self, settings: GatewaySettings, keep_record: Callable[[bytes], None]) -> None:
-        self.fleet = MeteredFleet(settings)
+        self.fleet = LiveFleet(settings)
         self.shared = Shared(settings, self.fleet, keep_record)
         self.accounts = Accounts(settings.keys)
         self._relays: set[Relay] = set()
@@ -110,7 +110,7 @@ class Gateway:
             relay = Relay(self.shared, account, api, request)
             self._relays.add(relay)
             try:
-                with self.fleet.demand.watching(relay._record):
+                with self.fleet.demand.watching(relay.record):
                     return await relay.run()
             finally:
                 self._relays.remove(relay)

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from core.priorities import rank
 from core.request import MAX_LABEL_CHARS
-from gateway.demand import MeteredFleet
+from gateway.fleet import LiveFleet
 from gateway.reports import BackendReport, Demand, GatewayReport, Health, QueueReport, RouteReport
 from gateway.routes import LiveRoute
 from gateway.upstream import Upstream
@@ -16,7 +16,7 @@ _OTHER = "(other)"
 
 
 class StatusReader:
-    def __init__(self, fleet: MeteredFleet, run: str, name: str) -> None:
+    def __init__(self, fleet: LiveFleet, run: str, name: str) -> None:
         self._fleet, self._run, self._name = fleet, run, name
         self._started_s = fleet.now_s()
 

@@ -47,7 +47,7 @@ _COLUMNS: dict[str, tuple[str, pa.DataType]] = {
     **{each.spelling: (f"{each.column} / 1000", pa.float64()) for each in fields_of(Kind.DURATION)},
     "tps": (MEASURES[Measure.TPS], pa.float64()),
     **{name: (name, pa.uint32()) for name in TOKENS},
-    **{name: _label(name) for name in ("cache", "fallback_tier", "response_id", "request_id")},
+    **{name: _label(name) for name in ("cache", "fallback_tier", "error_type", "response_id", "request_id")},
     **{name: (name, pa.bool_()) for name in FLAGS},
     "received_at": ("received_at", INSTANT),
     "import": _label("import_id"),

@@ -67,4 +67,4 @@ class FairWithinPriority(FairPriority):
 
 
 # Behind everyone who is not deferred.
-DEFERRED = Place(math.inf, _LEVELS + 1)
+DEFERRED = Place(math.inf, _LEVELS + 1, (_LEVELS + 1) * _ENGINE_LEVEL)

@@ -4,25 +4,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 
-from alerts.budgets import ObjectiveMonth
+from alerts.budgets import Budgets, ObjectiveMonth
 from alerts.objectives import Watched
 from core.gateway_guidance import FirstTokenTarget, Guidance, Stake
 from core.selection import Match
 from gateway.settings import KNOWN_LABELS
+from planning.backends import Backends
 from sla.objective import Promise
 from sla.stakes import exposures, weights
-from tailmark.platform import Platform
 
 # A standing that is older says nothing of what is at stake now.
 _STANDINGS_LAST = timedelta(minutes=30)
 
 
-def guidance_for_gateways(platform: Platform) -> Guidance:
-    months = list(platform.budgets.standings.values())
+def guidance_for_gateways(budgets: Budgets, backends: Backends, now: datetime) -> Guidance:
+    months = budgets.standings.values()
     return Guidance(
-        targets=list(_targets(months)),
-        stakes=stakes_now(months, platform.clock()),
-        backends=platform.backends.advice(),
+        targets=list(_targets(months)), stakes=stakes_now(months, now), backends=backends.advice()
     )
 
 

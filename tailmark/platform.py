@@ -40,7 +40,9 @@ from store.damage import Damage
 from store.ledger import Ledger
 from store.loss_recorder import LossRecorder
 from tailmark.config import Config
+from tailmark.guidance import stakes_now
 from tailmark.jobs import JobHealth
+from tailmark.rehearsal import gateway_fleet
 
 
 class Platform:
@@ -120,7 +122,14 @@ class Platform:
             store, ledger, contracts, stitcher, drafts.settings, drafts, self.issuer, self.mailer, paging
         )
 
-        self.planner = Planner(store, contracts, stitcher, lambda: self.config.planning)
+        self.planner = Planner(
+            store,
+            contracts,
+            stitcher,
+            lambda: self.config.planning,
+            lambda endpoints, priorities: gateway_fleet(self.config.gateway, endpoints, priorities),
+            lambda: stakes_now(self.budgets.standings.values(), clock()),
+        )
         self.backends = Backends(store, clock, lambda: self.config.planning)
 
     def close(self) -> None:

@@ -32,7 +32,7 @@ def scaling(platform: Running, caller: Reader) -> Scaling:
 
 @link_router.get(GUIDANCE_PATH)
 def guidance(platform: Running, _: Gateway) -> Guidance:
-    return guidance_for_gateways(platform)
+    return guidance_for_gateways(platform.budgets, platform.backends, platform.clock())
 
 
 @link_router.post(REPORT_PATH, status_code=204)

@@ -37,7 +37,7 @@ GUIDANCE = Guidance(stakes=[Stake(match={"tenant": ["globex"]}, weight=1)])
 @pytest.fixture
 def guided(api, configure, monkeypatch):
     configure(TOKENS)
-    monkeypatch.setattr(gateways, "guidance_for_gateways", lambda _: GUIDANCE)
+    monkeypatch.setattr(gateways, "guidance_for_gateways", lambda *_: GUIDANCE)
     return str(api.base_url)
 
 

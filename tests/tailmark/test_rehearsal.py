@@ -60,7 +60,7 @@ def served(platform):
 
 
 def test_a_gateway_is_told_the_targets_the_stakes_and_the_backends_speeds(served):
-    guidance = guidance_for_gateways(served)
+    guidance = guidance_for_gateways(served.budgets, served.backends, served.clock())
 
     assert [(each.match, each.weight) for each in guidance.stakes] == [
         ({"tenant": ("near",), "priority": ("P0",)}, 1)
@@ -73,7 +73,7 @@ def test_a_gateway_is_told_the_targets_the_stakes_and_the_backends_speeds(served
 def test_an_old_standing_puts_nothing_at_stake(served, clock):
     clock.advance(minutes=31)
 
-    assert guidance_for_gateways(served).stakes == []
+    assert guidance_for_gateways(served.budgets, served.backends, served.clock()).stakes == []
 
 
 def test_the_gateways_traffic_is_replayed_on_its_own_route_with_each_backend_at_its_own_speed(served):
