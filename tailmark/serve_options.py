@@ -3,6 +3,7 @@
 import os
 import socket
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +29,8 @@ class ServeOptions:
     # The one backend of a gateway that has no routes in the configuration, and its slots.
     proxy: str | None = None
     proxy_slots: int | None = None
+    # Changes the configuration each time it is read, as the demo does to add its own gateway.
+    amend: Callable[[Config], Config] = lambda config: config
 
     def address(self, port: int, *, to_reach: bool = False) -> str:
         host = _ANY_ADDRESS.get(self.host, self.host) if to_reach else self.host

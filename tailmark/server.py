@@ -258,7 +258,7 @@ def _checked_config(options: ServeOptions) -> Config:
     if not {ProcessRole.COLLECTOR, ProcessRole.JOBS} <= options.roles and not config.store.url:
         raise BadInput("embedded ClickHouse belongs to one process: separate roles need store.url")
     check_certificate(config.access.tls)
-    return with_proxy(options, config)
+    return with_proxy(options, options.amend(config))
 
 
 def _guarded_config(options: ServeOptions) -> Config:
