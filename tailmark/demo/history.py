@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +11,7 @@ from core.errors import Conflict
 from core.time import Period, floor_time
 from store.coverage import record_coverage
 from store.spans import has_spans, write_spans
+from store.sql import Params
 from tailmark.demo.story import opening_incident
 from tailmark.demo.traffic import simulate_day
 from tailmark.platform import Platform
@@ -42,23 +42,23 @@ class DemoHistory:
         """Adds whatever has ended since the last run."""
         store, ledger, now = self._platform.store, self._platform.ledger, self._platform.clock()
         since = max(start_of_last_month(now), ledger.mark(_FILLED) or start_of_last_month(now))
-        days = itertools.takewhile(lambda day: day <= now.date(), _days_from(since))
+        # The last run's live traffic stands for the time until it stopped, even if it was killed.
+        after = max(since, self._last_request_end(now))
+        days = itertools.takewhile(lambda day: day <= now.date(), _days_from(after))
         while batch := list(itertools.islice(days, _DAYS_PER_INSERT)):
             spans = pa.concat_tables(map(self._simulate, batch))
-            spans = spans.filter((pc.field("ended_at") >= since) & (pc.field("ended_at") < now))
+            spans = spans.filter((pc.field("ended_at") > after) & (pc.field("ended_at") < now))
             # As an import, or the doctor would take history for live spans that came late.
             write_spans(store, spans, import_id="simulation")
         # Live traffic goes on from `now`, and the heartbeat takes over.
         record_coverage(store, "simulation", Period(since, now + _START_UP))
         ledger.set_mark(_FILLED, now)
 
-    def future(self) -> Iterator[dict[str, Any]]:
-        """The requests after those that were filled in, without end."""
-        since = self._platform.ledger.mark(_FILLED) or self._platform.clock()
-        for day in _days_from(since):
-            yield from (
-                self._simulate(day).filter(pc.field("ended_at") >= since).sort_by("ended_at").to_pylist()
-            )
+    def _last_request_end(self, now: datetime) -> datetime:
+        params = Params()
+        query = f"SELECT max(ended_at) AS last FROM spans WHERE ended_at < {params.instant(now)}"
+        last: datetime = self._platform.store.rows(query, params)[0]["last"]
+        return last
 
     def _simulate(self, day: date) -> pa.Table:
         return simulate_day(day, [self._opening])

@@ -45,7 +45,7 @@ def incidents_on(day: date) -> list[StagedIncident]:
 
 
 def opening_incident(opened_at: datetime) -> StagedIncident:
-    """A batch job that is under way as the demo opens, so that a page fires and then resolves."""
+    """A batch job that ends just before the demo opens, so that a page fires and then resolves."""
     return StagedIncident(
-        Trouble.BATCH_JOB, Period(opened_at - timedelta(minutes=25), opened_at + timedelta(minutes=10))
+        Trouble.BATCH_JOB, Period(opened_at - timedelta(minutes=35), opened_at - timedelta(minutes=1))
     )

@@ -2,7 +2,6 @@
 
 import heapq
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from typing import Any
 
@@ -12,46 +11,29 @@ from numpy.typing import NDArray
 
 from core.spans import INSTANT, SPAN_ID, TRACE_ID, conform
 from core.time import epoch_us
+from tailmark.demo.service import (
+    CACHED_SHARE,
+    DECODE_TOKENS_PER_S,
+    INPUT_SPREAD,
+    OUTPUT_SPREAD,
+    OVERHEAD_S,
+    POOLS,
+    PREFILL_TOKENS_PER_S,
+    PROMPT_HIT_RATE,
+    REPLICAS,
+    SLOTS_PER_REPLICA,
+    STREAMS,
+)
 from tailmark.demo.story import StagedIncident, Trouble, incidents_on
 
 SERVICE = "simulated-gateway"
-REPLICAS = ("gpu-a", "gpu-b", "gpu-c")
-_POOLS = ("on-demand", "on-demand", "spot")
-_SLOTS_PER_REPLICA = 3
-_PREFILL_TOKENS_PER_S = 12_000
-_DECODE_TOKENS_PER_S = 62
 # The gateway sheds a request that would wait longer.
 _LONGEST_WAIT_S = 25
 _DAY_S = 86_400
-
-Column = NDArray[Any]
-
-
-@dataclass(frozen=True)
-class Stream:
-    """One kind of request. Token counts are medians."""
-
-    tenant: str
-    team: str
-    endpoint: str
-    feature: str
-    request_class: str
-    priority: str
-    model: str
-    per_minute: float
-    input_tokens: int
-    output_tokens: int
-    deadline_s: float
-
-
-_STREAMS = (
-    Stream("acme", "support", "chat", "assistant", "interactive", "P0", "llama-70b", 3.0, 1200, 170, 20),
-    Stream("globex", "sales", "chat", "assistant", "interactive", "P0", "llama-70b", 1.5, 1000, 150, 20),
-    Stream("acme", "knowledge", "search", "answers", "agentic", "P1", "qwen-32b", 1.8, 3200, 110, 30),
-    Stream("globex", "analytics", "chat", "summaries", "batch", "P2", "llama-70b", 0.6, 4500, 420, 300),
-)
 _BATCH_JOB_PER_MINUTE = 62
 _NOISE_PER_MINUTE = 8
+
+Column = NDArray[Any]
 
 
 def simulate_day(day: date, extra: Sequence[StagedIncident] = ()) -> pa.Table:
@@ -70,18 +52,20 @@ class _Day:
     def spans(self) -> pa.Table:
         rng, size = self._rng, self._size
         input_tokens = self._input_tokens()
-        output_tokens = np.maximum(2, self._of("output_tokens") * rng.lognormal(0, 0.5, size)).astype(int)
-        cache = rng.choice(["prompt", "template", "miss"], size, p=[0.42, 0.08, 0.5])
+        output_tokens = np.maximum(
+            2, self._of("output_tokens") * rng.lognormal(0, OUTPUT_SPREAD, size)
+        ).astype(int)
+        cache = rng.choice(["prompt", "template", "miss"], size, p=[PROMPT_HIT_RATE, 0.08, 0.5])
         cached_tokens = (
-            input_tokens * np.select([cache == "prompt", cache == "template"], [0.75, 0.3])
+            input_tokens * np.select([cache == "prompt", cache == "template"], [CACHED_SHARE, 0.3])
         ).astype(int)
         auth_s, routing_s = rng.gamma(4, 0.002, size), rng.gamma(3, 0.004, size)
         cold_start = self._chance(0.001)
-        prefill_s = 0.06 + (input_tokens - cached_tokens) / _PREFILL_TOKENS_PER_S * rng.lognormal(
+        prefill_s = OVERHEAD_S + (input_tokens - cached_tokens) / PREFILL_TOKENS_PER_S * rng.lognormal(
             0, 0.15, size
         )
         prefill_s += cold_start * rng.uniform(1.5, 4, size)
-        decode_s = (output_tokens - 1) / _DECODE_TOKENS_PER_S * rng.lognormal(0, 0.1, size)
+        decode_s = (output_tokens - 1) / DECODE_TOKENS_PER_S * rng.lognormal(0, 0.1, size)
 
         status = self._status_at_the_gateway()
         wait_s, replica, decode_s = self._queue(status == 200, prefill_s, decode_s)
@@ -106,7 +90,7 @@ class _Day:
             **{name: self._of(name) for name in labels},
             **{name: pa.repeat(value, size) for name, value in constants.items()},
             "replica": if_ok(np.array(REPLICAS)[replica]),
-            "pool": if_ok(np.array(_POOLS)[replica]),
+            "pool": if_ok(np.array(POOLS)[replica]),
             "outcome": [outcomes[code] for code in status.tolist()],
             "status": status,
             "queue_wait_us": if_ok(_us(wait_s)),
@@ -135,7 +119,7 @@ class _Day:
         daily = 1 - 0.55 * np.cos(2 * np.pi * (minute_s / _DAY_S - 0.08))
         weekly = 0.7 if self._midnight.weekday() >= 5 else 1.1
         times, streams = [], []
-        for index, stream in enumerate(_STREAMS):
+        for index, stream in enumerate(STREAMS):
             rate = stream.per_minute * daily * weekly
             if stream.request_class == "batch":
                 rate += _BATCH_JOB_PER_MINUTE * self._during(Trouble.BATCH_JOB, minute_s)
@@ -149,7 +133,7 @@ class _Day:
         return arrival_s[order], np.concatenate(streams)[order]
 
     def _input_tokens(self) -> Column:
-        usual = self._of("input_tokens") * self._rng.lognormal(0, 0.55, self._size)
+        usual = self._of("input_tokens") * self._rng.lognormal(0, INPUT_SPREAD, self._size)
         very_long = self._rng.uniform(100_001, 128_000, self._size)
         return np.where(self._chance(0.002), very_long, usual).astype(int)
 
@@ -169,7 +153,7 @@ class _Day:
         """Each request's wait, its replica (-1 if it was shed) and its decode time on that replica."""
         wait_s, replica, decode_s = np.zeros(self._size), np.full(self._size, -1), decode_s.copy()
         slow = self._during(Trouble.SLOW_REPLICA, self._arrival_s)
-        slots = [(0.0, number) for number in range(len(REPLICAS)) for _ in range(_SLOTS_PER_REPLICA)]
+        slots = [(0.0, number) for number in range(len(REPLICAS)) for _ in range(SLOTS_PER_REPLICA)]
         for index in np.flatnonzero(admitted).tolist():
             free_at_s, number = slots[0]
             waited_s = max(0.0, free_at_s - self._arrival_s[index])
@@ -191,7 +175,7 @@ class _Day:
         return inside
 
     def _of(self, attribute: str) -> Column:
-        return np.array([getattr(stream, attribute) for stream in _STREAMS])[self._stream]
+        return np.array([getattr(stream, attribute) for stream in STREAMS])[self._stream]
 
     def _chance(self, probability: float) -> Column:
         return self._rng.random(self._size) < probability
