@@ -62,12 +62,12 @@ def batch(
 
 @demo.command()
 def policy(
-    parts: Annotated[str, Argument(metavar="PARTS", help="Such as fcfs, or priority+reserve.")],
+    parts: Annotated[str, Argument(metavar="PARTS", help="Such as fcfs, or priority+headroom.")],
     data_dir: DemoFolder = None,
 ) -> None:
     """Give the running demo's gateway another policy."""
     from tailmark.demo.controls import Controls
 
     controls = Controls.of_running_demo(data_dir)
-    name = controls.set_policy(parts).name
-    print(f"Wrote the policy {name} to {controls.gateway_file}, and told the demo to reload.")
+    controls.set_policy(parts)
+    print(f"Wrote the policy {parts} to {controls.gateway_file}, and told the demo to reload.")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import yaml
+from pydantic import ValidationError
 
 from core.errors import BadInput, NotFound
 from gateway.settings import GatewaySettings
-from routing.policy import LIVE_PARTS, Policy
 from tailmark.config import load_config
 from tailmark.folder import DataFolder
 
@@ -59,21 +59,20 @@ class Controls:
     def gateway(self) -> GatewaySettings:
         return load_config(self.gateway_file).gateway
 
-    def set_policy(self, parts: str) -> Policy:
+    def set_policy(self, parts: str) -> None:
         """Gives it to every route, and has the server reload."""
-        policy = Policy().changed(parts)
-        if policy.replay_only:
-            lacking = " or ".join(policy.replay_only)
-            raise BadInput(f"the gateway cannot run {lacking}. It runs: {', '.join(LIVE_PARTS)}")
         server = DataFolder(self._folder).server()
         if not (server and self.gateway().routes):
             raise NotFound(f"the demo in {self._folder} has no route running: start it again")
         document = yaml.safe_load(self.gateway_file.read_bytes())
         for route in document["gateway"]["routes"]:
-            route["policy"] = policy.name
+            route["policy"] = parts
+        try:
+            GatewaySettings.model_validate(document["gateway"])
+        except ValidationError as invalid:
+            raise BadInput(invalid.errors()[0]["msg"].removeprefix("Value error, ")) from None
         self._write(document)
         os.kill(server.pid, signal.SIGHUP)
-        return policy
 
     def _write(self, document: dict[str, Any]) -> None:
         draft = self.gateway_file.with_suffix(".new")

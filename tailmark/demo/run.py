@@ -29,13 +29,12 @@ To see chat starve and recover, open a second terminal:
 
   export {variables}
   tailmark demo batch                          # start a batch job, and wait a minute
-  tailmark stats --from now-1m --by priority   # chat (P0) waits behind it, as the dashboards show too
-  tailmark plan routing --from {started:%Y-%m-%dT%H:%M:%S}
+  tailmark stats --from now-1m --by priority   # chat (P0) waits behind it
+  tailmark plan routing --from {started}
   tailmark demo policy PARTS                   # the policy that the plan recommends; wait 90 s
   tailmark stats --from now-1m --by priority   # chat is quick again, and the batch job goes on
   tailmark demo batch --stop
-
-Ctrl-C stops it all."""
+"""
 
 
 def run_demo(options: ServeOptions) -> None:
@@ -75,7 +74,10 @@ def _go_live(live: LiveTraffic, options: ServeOptions, platform: Platform, _: Se
     if not shutil.which("tailmark"):
         variables += f' PATH={shlex.quote(sysconfig.get_path("scripts"))}:"$PATH"'
     # Rounded up, so that the plan's range holds only the gateway's own requests, and none of the history.
-    started = platform.clock() + timedelta(seconds=1)
+    started = f"{platform.clock() + timedelta(seconds=1):%Y-%m-%dT%H:%M:%S}"
     with live.running(options.url(platform.config, options.gateway_port)):
-        print(_STEPS.format(variables=variables, started=started), flush=True)
+        print(_STEPS.format(variables=variables, started=started))
+        if platform.dashboard_url:
+            print(f"Watch it at {platform.dashboard_url}/?from={started}&to=now&refresh=10s")
+        print("Ctrl-C stops it all.", flush=True)
         yield

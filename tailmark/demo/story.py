@@ -45,7 +45,7 @@ def incidents_on(day: date) -> list[StagedIncident]:
 
 
 def opening_incident(opened_at: datetime) -> StagedIncident:
-    """A batch job that ends just before the demo opens, so that a page fires and then resolves."""
+    """A batch job that has ended when the demo opens, so that the first pages have something to show."""
     return StagedIncident(
-        Trouble.BATCH_JOB, Period(opened_at - timedelta(minutes=35), opened_at - timedelta(minutes=1))
+        Trouble.BATCH_JOB, Period(opened_at - timedelta(minutes=50), opened_at - timedelta(minutes=15))
     )
