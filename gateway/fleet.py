@@ -77,7 +77,7 @@ class LiveFleet:
         for upstream in self.upstreams.values():
             if upstream.recovery:
                 self.dispatcher.take_out(upstream, self._usual_stations(upstream), gone=False)
-        self.dispatcher.close(old_stations)
+        self.dispatcher.close(old_stations, lambda job: (self.route_for(job.model) or job).router)
 
     def route_for(self, model: str) -> LiveRoute | None:
         return self.routes.get(model) or self.routes.get(ANY_MODEL)

@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol
 from core.request import Outcome
 from routing.jobs import AnyJob, AnyServer, JobAttempt
 from routing.order import DEFERRED
+from routing.router import Router
 from routing.station import Station
 from routing.view import Backend
 
@@ -123,13 +124,23 @@ class Dispatcher(Generic[AnyJob, AnyServer]):
             station.switch(server, up=True)
         self._fill(stations)
 
-    def close(self, stations: Sequence[Station[AnyJob, AnyServer]]) -> None:
-        """For stations that the driver no longer offers. Those who wait in them are routed again."""
+    def close(
+        self, stations: Sequence[Station[AnyJob, AnyServer]], router_for: Callable[[AnyJob], Router]
+    ) -> None:
+        """For stations that the driver no longer offers. Those who wait are placed again, by their new router."""
         for station in stations:
             for server in station.servers:
                 station.switch(server, up=False)
         waiting = [attempt for station in stations for attempt in station.line.everyone()]
-        self._reroute(sorted(waiting, key=lambda attempt: attempt.job.place.rank))
+        for attempt in waiting:
+            self._leave(attempt)
+        jobs = sorted((attempt.job for attempt in waiting), key=lambda job: job.ticket.arrived_s)
+        for job in jobs:
+            job.router.order.release(job.ticket)
+            job.router, job.is_settled, job.left_behind = router_for(job), False, ()
+            job.place = job.router.order.admit(job.ticket)
+        for job in sorted(jobs, key=lambda job: job.place.rank):
+            self.route(job)
 
     def _reroute(self, attempts: Sequence[JobAttempt[AnyJob, AnyServer]]) -> None:
         for attempt in attempts:

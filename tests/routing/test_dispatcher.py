@@ -110,10 +110,20 @@ def test_those_who_wait_in_a_closed_station_keep_their_order_in_the_new_one():
     desk = Desk("fcfs", 1)
     jobs = [desk.ask() for _ in range(3)]
     old, desk.offered = desk.offered, Station("new", desk.servers, QueueRules())
-    desk.dispatcher.close([old])
+    desk.dispatcher.close([old], lambda _: desk.router)
 
     assert desk.running == jobs[:1]
     assert [desk.serve() for _ in range(3)] == jobs
+
+
+def test_those_who_wait_are_ranked_again_by_a_new_policy():
+    desk = Desk("fcfs", 1)
+    first, batch, chat = desk.ask(), desk.ask(urgency=2), desk.ask(urgency=1)
+    old, desk.offered = desk.offered, Station("new", desk.servers, QueueRules())
+
+    desk.dispatcher.close([old], lambda _: Desk("priority").router)
+
+    assert [desk.serve() for _ in range(3)] == [first, chat, batch]
 
 
 @pytest.mark.parametrize("policy", ["priority", "fair", "aging+fair"])

@@ -64,7 +64,7 @@ def test_chat_starves_beside_the_batch_job_and_recovers_under_the_advised_policy
 
     run("demo", "batch")
     eventually(lambda: median_wait_s("P0", "now-1h") > 3, timeout_s=120)
-    advice = json.loads(run(*plan, "--policy=priority+headroom", "--json"))["recommendation"]
+    advice = json.loads(run(*plan, "--json"))["recommendation"]
     assert advice["action"] == "change_policy"
     run("demo", "policy", advice["policy"])
     changed = datetime.now(UTC).isoformat()

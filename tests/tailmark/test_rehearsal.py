@@ -39,6 +39,7 @@ def served(platform):
     platform.config = Config.model_validate(CONFIG)
     usual = {
         "service": GATEWAY_SERVICE,
+        "role": "envelope",
         "priority": "P0",
         "queue_wait_ms": 0,
         "input_tokens": 9,
