@@ -127,7 +127,7 @@ class Dispatcher(Generic[AnyJob, AnyServer]):
     def close(
         self, stations: Sequence[Station[AnyJob, AnyServer]], router_for: Callable[[AnyJob], Router]
     ) -> None:
-        """For stations that the driver no longer offers. Those who wait are placed again, by their new router."""
+        """For stations that the driver no longer offers. Those who wait go to their new router."""
         for station in stations:
             for server in station.servers:
                 station.switch(server, up=False)
