@@ -183,11 +183,11 @@ def hedging(trace: Path) -> None:
 
 
 def budgets(trace: Path) -> None:
-    """Both promise 95% of first tokens in 2 s. Of 20,000 so far, `near` has missed 950 and `far` 100."""
-    rng, missed = random.Random(0), {"near": 950, "far": 100}
+    """Both promise 95% of first tokens in 2 s. Of 100,000 so far, `near` has missed 4,950 and `far` 500."""
+    rng, missed = random.Random(0), {"near": 4950, "far": 500}
     calls = [
-        call._replace(headers=f"x-tailmark-tenant: {rng.choice(['near', 'far', 'far'])}\r\n")
-        for call in _calls(trace, 0.5)
+        call._replace(headers=f"x-tailmark-tenant: {rng.choice(['near', *['far'] * 9])}\r\n")
+        for call in _calls(trace, _OVERLOAD)
     ]
     credits = [{"below": 95, "percent": 10}, {"below": 90, "percent": 25}]
     objective = {"name": "ttft", "measure": "ttft", "at_most": "2s", "target": 95, "credits": credits}
@@ -200,7 +200,7 @@ def budgets(trace: Path) -> None:
             lines = ["ended_at,tenant,outcome,ttft_ms,e2e_ms"] + [
                 f"{ended - timedelta(milliseconds=number)},{name},ok,{3000 if number < late else 100},4000"
                 for name, late in missed.items()
-                for number in range(20_000)
+                for number in range(100_000)
             ]
             (place.folder / "month.csv").write_text("\n".join(lines))
             place.run("import", "month.csv")
@@ -208,7 +208,7 @@ def budgets(trace: Path) -> None:
             # For the standings to reach the gateway.
             time.sleep(12)
             _play(proxy, calls)
-            eventually(lambda place=place: _stored(place) > 40_000 + _REQUESTS)
+            eventually(lambda place=place: _stored(place) > 200_000 + _REQUESTS)
             for name in missed:
                 month = proxy.server.http.get(f"/api/v1/contracts/{name}/budget").json()
                 attainment = month["objectives"][0]["after"]["attainment"]

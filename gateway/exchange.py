@@ -148,8 +148,8 @@ class Exchange:
                 while self.ended_s is None and self.answer.awaits_usage:
                     await self._change()
 
-    def close(self) -> None:
-        self._end(None)
+    def close(self, fault: AttemptFault | None = None) -> None:
+        self._end(fault)
 
     def on_head(self, status: int, headers: dict[bytes, bytes]) -> None:
         self.status, self.headers = status, headers

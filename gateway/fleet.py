@@ -16,7 +16,7 @@ from gateway.advice import Advice
 from gateway.apis import Refused, RelayedApi
 from gateway.bodies import RequestBody
 from gateway.demand import DemandMeter
-from gateway.faults import AttemptFault
+from gateway.faults import NO_FIRST_TOKEN, AttemptFault
 from gateway.record import RequestRecord
 from gateway.routes import LiveJob, LiveRoute, LiveStation
 from gateway.settings import ANY_MODEL, BackendSettings, GatewaySettings
@@ -87,6 +87,9 @@ class LiveFleet:
         for name, upstream in self.upstreams.items():
             if (told := guidance.backends.get(name)) and (told.first_token_s or told.tokens_per_s):
                 upstream.speed_fit.start_from(told.first_token_s or 0, 1 / (told.tokens_per_s or math.inf))
+                if upstream.recheck_s == math.inf:
+                    # A stored speed may be out of date too.
+                    upstream.was_tried(self.now_s(), failed_trial=False)
                 upstream.adopt_speed()
 
     def new_job(self, route: LiveRoute, body: RequestBody, record: RequestRecord, key_name: str) -> LiveJob:
@@ -233,6 +236,8 @@ class LiveFleet:
             if not await check() and not upstream.recovery:
                 upstream.failures = max(upstream.failures, _FAILURES_TO_TAKE_OUT)
                 self._take_out_as_ill(upstream, "it answers nobody", check)
+                for exchange in list(upstream.unanswered):
+                    exchange.close(NO_FIRST_TOKEN)
         finally:
             upstream.trial = None
 

@@ -5,12 +5,17 @@ import itertools
 import json
 import math
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from gateway.connections import Connections
 from gateway.settings import ApiFamily, BackendKind, BackendSettings
 from routing.jobs import ModelServer
 from routing.limits import RateLimit
-from routing.speeds import SpeedFit
+from routing.recent import Recent
+from routing.speeds import STALE_S, SpeedFit
+
+if TYPE_CHECKING:
+    from gateway.exchange import Exchange
 
 _UNLIMITED = 10**9
 # What a backend with no `slots` counts as having, when loads are compared.
@@ -18,6 +23,7 @@ _ASSUMED_SLOTS = 64
 _ANTHROPIC_VERSION = "2023-06-01"
 _MAX_REPLY_BYTES = 2**22
 _LIST_TIMEOUT_S = 10
+_LATEST_RECHECK_S = 300
 _turns = itertools.count(1)
 
 
@@ -26,6 +32,8 @@ class Upstream(ModelServer):
         super().__init__(0)
         self.connections = Connections(settings.url.get_secret_value())
         self.speed_fit = SpeedFit()
+        self.tokens_per_event = Recent()
+        self._recheck_after_s: float = STALE_S
         # In a row.
         self.failures = 0
         # How often it has been taken out since it last gave a whole answer.
@@ -37,7 +45,7 @@ class Upstream(ModelServer):
         # The attempts since then that were given up before it had answered them.
         self.abandoned = 0
         # The attempts that wait for their first content.
-        self.unanswered: set[object] = set()
+        self.unanswered: set[Exchange] = set()
         # Runs while it is suspected of hanging.
         self.trial: asyncio.Task[None] | None = None
         self.last_turn = 0
@@ -56,6 +64,11 @@ class Upstream(ModelServer):
     def load(self) -> tuple[float, int]:
         """Equal loads take turns."""
         return self.active / (self.settings.slots or _ASSUMED_SLOTS), self.last_turn
+
+    def was_tried(self, now_s: float, *, failed_trial: bool) -> None:
+        """Each trial that it fails costs a request, so the next comes twice as late."""
+        self._recheck_after_s = min(2 * self._recheck_after_s, _LATEST_RECHECK_S) if failed_trial else STALE_S
+        self.recheck_s = now_s + self._recheck_after_s
 
     def adopt_speed(self) -> None:
         self.speed = self.speed_fit.speed

@@ -153,7 +153,7 @@ def _attained(verdict: ObjectiveVerdict) -> str:
 
 def _kept(today: PolicyResult, result: PolicyResult) -> str:
     if not today.breached:
-        return " to do as well as more replicas can"
+        return f" to have {_share(result.overall.on_time)} of the requests on time"
     return " to keep every objective" + (" that more replicas can keep" if result.breached else "")
 
 

@@ -74,7 +74,7 @@ class Study:
         if question.burst:
             burst, rows = with_burst(traffic, *parse_multiple(question.burst, "3x10m"), question.seed)
             self._bench = Bench(burst, fit.crowded_out[rows], *shared)
-        recorded = self._as_recorded.scorer.score(traffic.recorded, period.length.total_seconds(), None)
+        recorded = self._as_recorded.scorer.score(traffic.recorded, traffic.length_s, None)
         if not recorded.overall.requests or not self._bench.workload.replayed.any():
             raise BadInput("no request in the range reached a replica, so there is nothing to replay")
         self._recorded = Judged(**dict(recorded), contracts=judge(contracts, traffic, traffic.recorded))

@@ -64,6 +64,11 @@ class Traffic:
     def __len__(self) -> int:
         return len(self.arrived_s)
 
+    @property
+    def length_s(self) -> float:
+        """From the first arrival to the last end."""
+        return float((self.arrived_s + np.nan_to_num(self.recorded.e2e_s)).max())
+
     @cached_property
     def is_gateways(self) -> bool:
         return set(self.label("service")) == {GATEWAY_SERVICE}

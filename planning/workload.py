@@ -15,6 +15,7 @@ from core.priorities import rank
 from core.request import Outcome, urgency
 from core.selection import Match
 from planning.fleet import Pool
+from planning.lengths import answer_lengths
 from planning.simulator.jobs import Demand, ReplayedJob
 from planning.traffic import Column, Served, Traffic
 from routing.forecast import KIND_LABELS
@@ -75,11 +76,9 @@ class Workload:
         input_tokens = _filled(traffic.input_tokens, kinds, traffic.recorded.ok, 0)
         cached = traffic.numbers("cached_tokens")
         uncached = input_tokens - np.where(crowded_out, _filled(cached, kinds, ~crowded_out, 0), cached)
-        # A request that was turned away reports no answer, or one of no tokens.
-        output_tokens = np.where(crowded_out, np.nan, traffic.output_tokens)
         random = np.random.default_rng(seed)
         luck = random.standard_normal((3, len(traffic)))
-        output_tokens = _drawn(output_tokens, kinds, traffic.recorded.ok & on_a_replica, crowded_out, random)
+        output_tokens = answer_lengths(traffic, kinds, crowded_out, random)
         self._output_tokens = _filled(output_tokens, kinds, traffic.recorded.ok, 1).clip(1)
         tickets = map(
             Ticket,
@@ -154,18 +153,6 @@ def _filled(tokens: Column, kinds: Column, trusted: Column, fallback: int) -> Co
     means = np.bincount(kinds, np.where(known, tokens, 0)) / counts.clip(1)
     means[counts == 0] = tokens[known].mean() if known.any() else fallback
     return np.where(np.isfinite(tokens), tokens, means[kinds]).round().astype(int)
-
-
-def _drawn(
-    tokens: Column, kinds: Column, trusted: Column, wanted: Column, random: np.random.Generator
-) -> Column:
-    """Each wanted count is that of another of its kind. Their mean would make all of them fit, or none."""
-    tokens, known = tokens.copy(), np.flatnonzero(trusted & np.isfinite(tokens))
-    known = known[np.argsort(kinds[known], kind="stable")]
-    firsts, ends = (np.searchsorted(kinds[known], kinds, side) for side in ("left", "right"))
-    rows = wanted & (ends > firsts)
-    tokens[rows] = tokens[known[random.integers(firsts[rows], ends[rows])]]
-    return tokens
 
 
 def _urgencies(traffic: Traffic, favoured: Column) -> Column:

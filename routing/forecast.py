@@ -16,19 +16,21 @@ _MAX_KINDS = 5_000
 _EVIDENCE = 3
 # A wait may cost a request a fifth of its chance to finish.
 _SURE = 0.8
-# Of the requests that only the forecast keeps from a free slot, one in so many is tried all the same.
-# So is the first after this long with nothing new.
-_TRIAL_EVERY, _TRIAL_AFTER_S = 20, 10
+# Of the requests that only the forecast keeps from a free slot, one in so many is tried all the same: fewer
+# as trials fail. So is the first after this long with nothing new.
+_FIRST_TRIAL_EVERY, _LAST_TRIAL_EVERY, _TRIAL_AFTER_S = 5, 20, 10
+# An answer that was cut off beyond every known length is taken to have been this much longer.
+_LONGER = 1.25
 
 
 @dataclass(slots=True)
 class _Habits:
     lengths: Recent = field(default_factory=Recent)
+    finished_lengths: Recent = field(default_factory=Recent)
     uncached_shares: Recent = field(default_factory=Recent)
     checked_s: float = -math.inf
     refusals: int = 0
-    # Its last trial finished in time.
-    is_refuted: bool = False
+    trial_every: int = _FIRST_TRIAL_EVERY
 
 
 class Forecast:
@@ -41,25 +43,31 @@ class Forecast:
     def learn(self, ticket: Ticket, output_tokens: float, uncached_share: float, now_s: float) -> None:
         for habits in (self._own(ticket), self._all):
             habits.lengths.add(output_tokens)
+            habits.finished_lengths.add(output_tokens)
             habits.uncached_shares.add(uncached_share)
             habits.checked_s = now_s
 
     def learn_from_cut_off(self, ticket: Ticket, output_tokens: float, now_s: float) -> None:
-        """An answer that was cut at its deadline is taken to have been half way, if that is news."""
+        """It stands for the median of the finished answers that were longer, much as in Kaplan-Meier."""
         habits = self._own(ticket)
-        if output_tokens and output_tokens >= habits.lengths.quantile(0.5) / 2:
-            self.learn(ticket, 2 * output_tokens, habits.uncached_shares.mean(1), now_s)
+        finished = habits.finished_lengths.ordered
+        if output_tokens:
+            longer = finished[bisect_right(finished, output_tokens) :]
+            habits.lengths.add(longer[len(longer) // 2] if longer else _LONGER * output_tokens)
+            habits.checked_s = now_s
 
     def wants_trial(self, ticket: Ticket, now_s: float) -> bool:
         """Asked before a refusal beside a free slot. A forecast that is never tried stays wrong for ever."""
         habits = self._own(ticket)
         habits.refusals += 1
-        if habits.is_refuted or habits.refusals >= _TRIAL_EVERY or now_s - habits.checked_s > _TRIAL_AFTER_S:
+        if habits.refusals >= habits.trial_every or now_s - habits.checked_s > _TRIAL_AFTER_S:
             habits.refusals, habits.checked_s = 0, now_s
         return not habits.refusals
 
     def note_trial(self, ticket: Ticket, *, in_time: bool) -> None:
-        self._own(ticket).is_refuted = in_time
+        habits = self._own(ticket)
+        fewer = min(max(2 * habits.trial_every, _FIRST_TRIAL_EVERY), _LAST_TRIAL_EVERY)
+        habits.trial_every = 1 if in_time else fewer
 
     def about(self, ticket: Ticket, error: float = 1) -> "Prediction":
         own = self._kinds.get(ticket.kind)

@@ -53,6 +53,8 @@ class ModelServer:
     def __init__(self, slots: int, speed: Speed = UNMEASURED) -> None:
         self.slots = slots
         self.speed = speed
+        # From then its speed is in doubt, if it has had no request. Never, for one whose speed is given.
+        self.recheck_s = inf
         self.first_tokens = FirstTokenTail()
         self.active = 0
         # Those of the active that are not favoured.

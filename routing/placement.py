@@ -67,7 +67,7 @@ class LatencyAware(Placement):
     """The least loaded of the backends predicted to give the first token in time, or else the quickest."""
 
     def choose(self, question: Question, backends: Sequence[Backend]) -> Placed:
-        left_s = question.ticket.first_token_due_s - question.now_s
+        left_s = _first_token_left_s(question)
         predicted_s = {}
         for backend in sorted(backends, key=Backend.load):
             predicted_s[backend] = question.estimate(backend).first_token_s
@@ -76,7 +76,11 @@ class LatencyAware(Placement):
         return Placed(min(predicted_s, key=predicted_s.__getitem__), feasible=False)
 
     def slack_s(self, question: Question, backend: Backend) -> float:
-        return question.ticket.first_token_due_s - question.now_s - question.prediction.prefill_s(backend)
+        return _first_token_left_s(question) - question.prediction.prefill_s(backend)
+
+
+def _first_token_left_s(question: Question) -> float:
+    return min(question.ticket.first_token_due_s, question.ticket.deadline_s) - question.now_s
 
 
 class DeadlineAware(Placement):

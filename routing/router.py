@@ -79,11 +79,14 @@ class Router:
             job.place = job.place._replace(turn_s=job.ticket.arrived_s + min(slack_s, _LONGEST_SLACK_S))
             question = question._replace(place=job.place)
         backend, choices = self._first_that_will_do(question, self._open_tiers(job, tiers))
+        if self._has_targets and (doubted := self._worth_a_recheck(job, question, tiers[0], backend)):
+            job.is_trial = job.is_settled = True
+            return doubted
         if backend:
             return self._or_holder(job, question, backend)
         if not self.must_be_in_time(job):
             return min(choices, key=lambda backend: question.estimate(backend).first_token_s)
-        free = [each for each in tiers[0] if each.load() < 1 and not question.estimate(each).queue_s]
+        free = [each for each in tiers[0] if each.active < each.slots and not question.estimate(each).queue_s]
         if free and self.forecast.wants_trial(job.ticket, now_s):
             job.is_trial = job.is_settled = True
             return min(free, key=lambda backend: question.estimate(backend).total_s)
@@ -151,6 +154,21 @@ class Router:
                 return backend, choices
             choices.append(backend)
         return None, choices
+
+    def _worth_a_recheck(
+        self, job: "RoutedJob", question: Question, first_tier: Sequence[Backend], chosen: Backend | None
+    ) -> Backend | None:
+        """One that was slow, and has stood idle since, while requests wait or go to a later tier."""
+        doubted = next(
+            (each for each in first_tier if each.recheck_s <= question.now_s and not each.load()), None
+        )
+        if (
+            not doubted
+            or job.is_settled
+            or (chosen and chosen in first_tier and not question.estimate(chosen).queue_s)
+        ):
+            return None
+        return doubted
 
     def _overflow_after_s(self, question: Question) -> float:
         return self._fallback_after_s * (1 - question.ticket.stake / 2)

@@ -9,6 +9,7 @@ from typing import Generic
 
 from routing.jobs import AnyJob, AnyServer, JobAttempt, RoutedJob
 from routing.line import WaitingLine
+from routing.order import DEFERRED
 from routing.shedding import Shedding
 from routing.view import UNMEASURED, Backend, Ticket, mean_speed
 
@@ -51,6 +52,7 @@ class Station(Generic[AnyJob, AnyServer]):
 
     def read_speeds(self) -> None:
         self.backend.speed = mean_speed([server.speed for server in self.servers])
+        self.backend.recheck_s = min(server.recheck_s for server in self.servers)
 
     def switch(self, server: AnyServer, *, up: bool) -> None:
         """Takes a server away or gives it back, with the slots that are in use on it."""
@@ -148,7 +150,8 @@ class Station(Generic[AnyJob, AnyServer]):
         free = [
             server
             for server in self._up
-            if server.active < server.slots
+            # One that is expected to be late leaves half of the slots to those who can be in time.
+            if server.active < (max(1, server.slots // 2) if job.place is DEFERRED else server.slots)
             and not (server.quota and self._quota_wait_on(server, job.ticket, now_s))
             and server is not job.attempts[0].server
         ]

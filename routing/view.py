@@ -97,6 +97,7 @@ class Backend:
     turns: dict[int, dict[Hashable, list[float]]] = field(default_factory=dict)
     # By a recent scrape: the requests that wait inside its engine, for each one that runs.
     engine_backlog: float = 0.0
+    recheck_s: float = math.inf
     quota_wait_s: Callable[[Ticket, float], float] = lambda ticket, now_s: 0.0
 
     @property
@@ -119,7 +120,7 @@ class Backend:
         if not self.slots:
             return math.inf
         # A queue beside free slots means that they are reserved.
-        if self.active < self.slots and (ticket.favoured or not self.waiting):
+        if self.active < self.slots and (ticket.favoured or not self.waiting_ahead(place.level)):
             return 0.0
         ahead_s = sum(work_s for level, work_s in self.work_by_level_s.items() if level < place.level)
         if flows := self.turns.get(place.level):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from core.priorities import rank
+from core.request import MAX_LABEL_CHARS
 from gateway.settings import ANY_MODEL, BackendSettings, GatewaySettings
 from planning.fleet import MAX_POOLS, MAX_REPLICAS, Fleet, PoolSettings
 from routing.policy import Policy
@@ -27,7 +28,9 @@ def gateway_fleet(
     shares_queue = Policy().changed(route.policy).placement == "shared-queue"
     pools = [
         PoolSettings(
-            name=route.name if len(groups) == 1 else group[0].name,
+            name=route.name
+            if len(groups) == 1
+            else "+".join(backend.name for backend in group)[:MAX_LABEL_CHARS],
             match=group[0].match,
             tier=tier,
             backends={backend.name: backend.slots for backend in group},

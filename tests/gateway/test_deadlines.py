@@ -1,5 +1,7 @@
 """Live prediction. A backend's speed comes from the server's guidance, so that no test waits for one."""
 
+import time
+
 import pytest
 
 from core.gateway_guidance import BackendAdvice, FirstTokenTarget, Guidance, Stake
@@ -55,6 +57,21 @@ def test_a_wrong_profile_is_found_out_and_each_prediction_is_reported(serve, eng
     predicted_ms = [int(each.headers["x-tailmark-predicted-ms"]) for each in answers]
     assert predicted_ms[0] >= 60_000 > 20_000 > predicted_ms[-1]
     assert [round(record["predicted_ms"]) for record in gateway.records(10)] == predicted_ms
+
+
+def test_a_backend_that_was_slow_is_tried_again_though_the_fallback_can_serve(serve, engines):
+    gateway = serve(engines(), engines(), policy="deadline-aware+fallback")
+    advise(gateway, backends=first_tokens(a=50, b=1))
+
+    def tiers():
+        return [gateway.ask(headers={DEADLINE: "20000"}).headers["x-tailmark-tier"] for _ in range(3)]
+
+    assert tiers() == ["1"] * 3
+    first = gateway.gateway.shared.fleet.upstreams["a"]
+    first.was_tried(time.monotonic() - 11, failed_trial=False)
+    first.adopt_speed()
+
+    assert tiers() == ["0"] * 3
 
 
 def test_the_fallback_takes_what_the_first_tier_would_make_late(serve, engines):

@@ -121,3 +121,13 @@ def test_leaving_requests_for_an_api_that_a_backend_lacks_does_not_take_it_out(s
     leave(gateway, engine, path="/v1/embeddings")
 
     assert (is_out_after_its_trial(gateway), len(engine.calls)) == (False, 4)
+
+
+def test_an_attempt_on_a_backend_that_is_found_hung_is_tried_elsewhere(serve, engines, monkeypatch):
+    monkeypatch.setattr(silence, "_PATIENCE_S", 1)
+    hung = engines(answer_when_told)
+    gateway = serve(hung, engines())
+    leave(gateway, hung)
+    eventually(lambda: any(map(is_trial, hung.calls)))
+
+    assert gateway.ask().headers["x-tailmark-backend"] == "b"

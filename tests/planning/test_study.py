@@ -42,6 +42,32 @@ def test_as_in_the_gateway_its_requests_with_no_priority_are_the_urgent_ones(bac
     assert default_urgent(Traffic(span_table(rows))) == {"priority": ("unset",)}
 
 
+def test_the_records_throughput_is_over_its_own_length_and_not_the_ranges():
+    rows = [request(NOON + timedelta(seconds=number), e2e_ms=1000) for number in range(10)]
+
+    plan = Study(Traffic(span_table(rows)), HOUR, [], ReplayQuestion()).compare_policies()
+
+    assert plan.recorded.overall.answered_per_s == 1
+
+
+def test_an_answer_that_was_cut_off_is_replayed_as_longer_than_it_was_seen_to_be():
+    usual = {
+        "service": "tailmark-gateway",
+        "replica": "a",
+        "ttft_ms": 100,
+        "deadline_ms": 1500,
+        "queue_wait_ms": 0,
+    }
+    ways = [{"e2e_ms": 300, "output_tokens": 11}, {"e2e_ms": 1500, "outcome": "timeout"}]
+    rows = [
+        request(NOON + timedelta(seconds=2 * number), **usual, **ways[number % 2]) for number in range(100)
+    ]
+
+    plan = Study(Traffic(span_table(rows)), HOUR, [], ReplayQuestion(policies=("fcfs",))).compare_policies()
+
+    assert (plan.policies[0].overall.on_time, plan.fidelity.close) == (0.5, True)
+
+
 durations_ms = st.sampled_from([None, 0, 1, 500, 3000, 86_400_000])
 tokens = st.sampled_from([None, 0, 1, 100, 2**32 - 1])
 odd_requests = st.builds(

@@ -127,10 +127,10 @@ def observe(fit, speed, rng, requests, streams=True, stalled_share=0):
         prefill_s = speed.prefill_s(prompt) * rng.uniform(0.9, 1.1) + 30 * (rng.random() < stalled_share)
         decode_s = steps * speed.step_s(others + 1) * rng.uniform(0.9, 1.1)
         if streams:
-            fit.observe(prefill_s, prompt, 0, 0)
-            fit.observe(decode_s, None, steps, others)
+            fit.observe(0, prefill_s, prompt, 0, 0)
+            fit.observe(0, decode_s, None, steps, others)
         else:
-            fit.observe(prefill_s + decode_s, prompt, steps, others)
+            fit.observe(0, prefill_s + decode_s, prompt, steps, others)
 
 
 def usual_s(speed):
@@ -144,9 +144,41 @@ def test_a_speed_is_learned_and_followed_when_it_changes(streams, change):
     observe(fit, speed, rng, 20, streams)
     assert usual_s(fit.speed) == pytest.approx(usual_s(speed), rel=0.1)
 
-    observe(fit, Speed(*(change * term for term in astuple(speed))), rng, 60, streams)
+    observe(fit, Speed(*(change * term for term in astuple(speed))), rng, 6, streams)
 
     assert usual_s(fit.speed) == pytest.approx(change * usual_s(speed), rel=0.25)
+
+
+def test_old_evidence_does_not_stand_against_one_quick_answer():
+    fit = SpeedFit()
+    for second in range(50):
+        fit.observe(second, 2.5, 100, 0, 0)
+
+    fit.observe(70, 0.05, 100, 0, 0)
+
+    assert fit.speed.prefill_s(100) == pytest.approx(0.05)
+
+
+def test_a_cut_off_that_agrees_with_the_forecast_does_not_raise_it():
+    forecast, ticket = Forecast(), Ticket(0)
+    forecast.learn(ticket, 50, 1, 0)
+    for _ in range(100):
+        forecast.learn_from_cut_off(ticket, 43, 0)
+    assert forecast.about(ticket).usual_steps == 49
+
+    for _ in range(100):
+        forecast.learn_from_cut_off(ticket, 80, 0)
+
+    assert forecast.about(ticket).usual_steps == 99
+
+
+def test_those_that_are_deferred_leave_half_of_the_slots_to_the_others():
+    desk = Desk("deadline-defer", 4)
+    late = [desk.ask(takes_s=9, within_s=2) for _ in range(4)]
+
+    in_time = desk.ask(urgency=1, takes_s=1, within_s=2)
+
+    assert desk.running == [*late[:2], in_time]
 
 
 def test_stalls_do_not_pass_for_a_backends_speed():

@@ -121,7 +121,7 @@ def test_those_who_wait_are_ranked_again_by_a_new_policy():
     first, batch, chat = desk.ask(), desk.ask(urgency=2), desk.ask(urgency=1)
     old, desk.offered = desk.offered, Station("new", desk.servers, QueueRules())
 
-    desk.dispatcher.close([old], lambda _: Desk("priority").router)
+    desk.dispatcher.close([old], lambda _: Desk("priority", 1).router)
 
     assert [desk.serve() for _ in range(3)] == [first, chat, batch]
 
