@@ -1,16 +1,19 @@
 """Picks one change from the replays, and says in plain words what it would do."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
+from core.priorities import rank
 from core.selection import Match
 from planning.documents import Capacity, Judged, PolicyResult, Recommendation
 from planning.fidelity import Fidelity
-from planning.figures import ReplayFigures
+from planning.figures import OTHERS, ReplayFigures
 from planning.verdicts import ObjectiveVerdict
 from routing.policy import PARTS, Policy
 
 # A gain in merit of less than this is not worth a change.
 MATERIAL = 0.01
+_CLEARLY = 0.1
 _MAX_NAMED = 6
 
 
@@ -22,12 +25,25 @@ def merit(result: PolicyResult) -> float:
 def best_policy(results: Sequence[PolicyResult]) -> PolicyResult:
     """Of those that breach nothing that today's, the first, keeps: the fewest breaches, then the most merit.
 
-    A near tie goes to the earlier, which is the simpler.
+    A near tie goes to one that serves the middle priorities clearly better, and else to the earlier, which is
+    the simpler.
     """
     harmless = [result for result in results if result.breached <= results[0].breached]
     fewest = min(len(result.breached) for result in harmless)
     leaders = [result for result in harmless if len(result.breached) == fewest]
-    return next(result for result in leaders if merit(result) > max(map(merit, leaders)) - MATERIAL)
+    tied = [result for result in leaders if merit(result) > max(map(merit, leaders)) - MATERIAL]
+    return next(result for result in tied if _middle_share(result) > max(map(_middle_share, tied)) - _CLEARLY)
+
+
+def _middle(result: PolicyResult) -> dict[str, ReplayFigures]:
+    """The priorities that are neither the first nor the last."""
+    groups = {name: figures for name, figures in result.by["priority"].items() if name != OTHERS}
+    ranks = sorted({rank(name) for name in groups})[1:-1]
+    return {name: figures for name, figures in groups.items() if rank(name) in ranks}
+
+
+def _middle_share(result: PolicyResult) -> float:
+    return fmean([figures.first_token_on_time or 0 for figures in _middle(result).values()] or [0])
 
 
 def has_trouble(result: PolicyResult) -> bool:
@@ -64,12 +80,13 @@ def recommend(results: Sequence[PolicyResult], capacity: Capacity | None, urgent
     return Recommendation(action="keep", policy=today.policy, headline=headline, reasons=reasons)
 
 
-def doubts(recorded: Judged, today: PolicyResult, fidelity: Fidelity) -> Iterator[str]:
+def doubts(recorded: Judged, today: PolicyResult, fidelity: Fidelity, *, is_gateways: bool) -> Iterator[str]:
     """Why the advice may not apply to what really happened. `today` is today's set-up, with no stress."""
+    changed = "the route may have changed since, or " if is_gateways else ""
     if missed := recorded.breached - today.breached:
         yield (
-            "Breached in the record but not in a replay of today's set-up, so the cause may be something "
-            f"other than queueing: {_listed(recorded, missed)}."
+            f"Breached in the record but not in a replay of today's set-up, so {changed}the cause may be "
+            f"something other than queueing: {_listed(recorded, missed)}."
         )
     if fidelity.close is False:
         yield "The replay of today's set-up is far from the record, so take this as a hint only."
@@ -107,6 +124,8 @@ def _effects(today: PolicyResult, changed: PolicyResult, urgent: Match) -> Itera
         who = ", ".join(f"{name} {' or '.join(values)}" for name, values in urgent.items())
         yield f"Urgent requests ({who}): {_change(today.urgent, changed.urgent)}."
         yield f"The others: {_change(today.others, changed.others)}."
+        for name, figures in list(_middle(changed).items())[:_MAX_NAMED]:
+            yield f"Of those, {name}: {_change(today.by['priority'][name], figures)}."
     else:
         yield f"All requests: {_change(today.overall, changed.overall)}."
     if saved := today.breached - changed.breached:

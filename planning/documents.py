@@ -108,6 +108,8 @@ class Replayed(BaseModel):
     seed: int
     fidelity: Fidelity
     notes: list[str]
+    # How every replay differs from the record, such as "a burst of 3x10m". Empty if it does not.
+    what_if: str
 
 
 class RoutingPlan(Replayed):

@@ -92,7 +92,15 @@ class Study:
             self.notes.append("The range is too large to search for a number of replicas as well.")
         basis = self._basis(today)
         recommendation = recommend(results, capacity, self._tuning.urgent)
-        recommendation.reasons += doubts(self._recorded, self._unstressed(today).result, basis.fidelity)
+        recommendation.reasons += doubts(
+            self._recorded,
+            self._unstressed(today).result,
+            basis.fidelity,
+            is_gateways=self._bench.traffic.is_gateways,
+        )
+        if basis.what_if:
+            headline = recommendation.headline
+            recommendation.headline = f"With {basis.what_if}, {headline[0].lower()}{headline[1:]}"
         return RoutingPlan(
             **dict(basis),
             recommendation=recommendation,
@@ -169,7 +177,18 @@ class Study:
             seed=self._question.seed,
             fidelity=fidelity(today.name, self._recorded.overall, replayed.overall),
             notes=self.notes,
+            what_if=self._what_if(),
         )
+
+    def _what_if(self) -> str:
+        question = self._question
+        stress = {
+            f"{question.replicas} replicas of {self._pool!r}": question.replicas,
+            f"a burst of {question.burst}": question.burst,
+            f"a prediction error of {question.prediction_error:g}": question.prediction_error,
+            f"queue information up to {format_duration(question.stale)} old": question.stale,
+        }
+        return " and ".join(words for words, asked in stress.items() if asked)
 
     def _note_what_is_assumed(self) -> None:
         traffic, overall = self._as_recorded.traffic, self._recorded.overall
@@ -190,17 +209,9 @@ class Study:
                 f"The requests come from layers that are not linked ({', '.join(layers)}), so some may be "
                 f"replayed twice. Choose one, such as --where layer={layers[0]}."
             )
+        if what_if := self._what_if():
+            self.notes.append(f"Every policy has {what_if}; the check against the record does not.")
         question = self._question
-        stress = {
-            f"{question.replicas} replicas of {self._pool!r}": question.replicas,
-            f"a burst of {question.burst}": question.burst,
-            f"a prediction error of {question.prediction_error:g}": question.prediction_error,
-            f"queue information up to {format_duration(question.stale)} old": question.stale,
-        }
-        if added := [words for words, asked in stress.items() if asked]:
-            self.notes.append(
-                f"Every policy has {' and '.join(added)}; the check against the record does not."
-            )
         if any("budget-aware" in policy for policy in (*question.policies, self._fleet.today or "")):
             self.notes.append(
                 "For budget-aware, each contract has the stake that it has now."

@@ -106,7 +106,8 @@ def print_routing(plan: Document, breakdowns: Sequence[str]) -> None:
 
 def _named_results(plan: Document) -> dict[str, Document]:
     results = {"as recorded": plan["recorded"]} if plan["fidelity"]["close"] is not None else {}
-    results |= {result["label"]: result for result in plan["policies"]}
+    names = {"today": "today's policy" if plan["what_if"] else "today"}
+    results |= {names.get(result["label"], result["label"]): result for result in plan["policies"]}
     capacity = plan["capacity"]
     if capacity and capacity["replicas"] > capacity["replicas_now"]:
         results[f"{capacity['replicas']} replicas"] = capacity["result"]
@@ -129,13 +130,16 @@ def _print_overview(results: dict[str, Document]) -> None:
         }
 
     rows = {name: cells(result) for name, result in results.items()}
-    columns = [column for column in rows["today"] if any(row[column] != UNKNOWN for row in rows.values())]
+    columns = [
+        column for column in next(iter(rows.values())) if any(row[column] != UNKNOWN for row in rows.values())
+    ]
     table = [[name, *(row[column] for column in columns)] for name, row in rows.items()]
     print_table(["policy", *columns], table, numeric=columns)
 
 
 def _print_range(basis: Document) -> None:
-    _say(f"Estimate from a replay of {basis['requests']:,} requests, {_period(basis['period'])}.")
+    what_if = f", as if with {basis['what_if']}" if basis["what_if"] else ""
+    _say(f"Estimate from a replay of {basis['requests']:,} requests, {_period(basis['period'])}{what_if}.")
 
 
 def _print_basis(basis: Document) -> None:

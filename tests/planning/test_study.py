@@ -1,3 +1,4 @@
+import heapq
 from datetime import timedelta
 
 import pytest
@@ -66,6 +67,36 @@ def test_an_answer_that_was_cut_off_is_replayed_as_longer_than_it_was_seen_to_be
     plan = Study(Traffic(span_table(rows)), HOUR, [], ReplayQuestion(policies=("fcfs",))).compare_policies()
 
     assert (plan.policies[0].overall.on_time, plan.fidelity.close) == (0.5, True)
+
+
+def flooded():
+    """Four slots, first come first served, with 20 s of batch work always waiting."""
+    rows, frees_s = [], [0.0] * 4
+    arrivals = [(0, "P2")] * 40 + [(n / 2, "P2") for n in range(400)] + [(n * 3.1, "P0") for n in range(60)]
+    for at_s, priority in sorted(arrivals + [(n * 3.3, "P1") for n in range(60)]):
+        start_s = max(at_s, heapq.heappop(frees_s))
+        decode_s = 1.9 if priority == "P2" else 0.2
+        heapq.heappush(frees_s, end_s := start_s + 0.1 + decode_s)
+        times = {"queue_wait": start_s - at_s, "ttft": start_s - at_s + 0.1, "e2e": end_s - at_s}
+        usual = {"service": "tailmark-gateway", "replica": "a", "output_tokens": round(1 + 100 * decode_s)}
+        times_ms = {f"{name}_ms": 1000 * each for name, each in times.items()}
+        rows.append(request(NOON + timedelta(seconds=end_s), priority=priority, **usual, **times_ms))
+    return Traffic(span_table(rows))
+
+
+def test_of_two_cures_for_the_urgent_the_one_that_spares_the_middle_priority_is_advised():
+    question = ReplayQuestion(policies=("reserve", "priority+headroom"))
+
+    advice = Study(flooded(), HOUR, [], question).compare_policies().recommendation
+
+    assert advice.policy == "priority+shared-queue+headroom"
+    assert any(reason.startswith("Of those, P1:") for reason in advice.reasons)
+
+
+def test_advice_on_a_what_if_says_so_first():
+    advice = Study(flooded(), HOUR, [], ReplayQuestion(replicas=9)).compare_policies().recommendation
+
+    assert advice.headline.startswith("With 9 replicas of 'fleet', ")
 
 
 durations_ms = st.sampled_from([None, 0, 1, 500, 3000, 86_400_000])
