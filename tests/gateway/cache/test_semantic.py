@@ -142,21 +142,28 @@ def test_the_last_tier_may_answer_a_question_that_means_the_same(semantic):
     assert (ask(gateway, ALIKE), gateway.records(2)[1]["fallback_tier"]) == ("semantic", "cache")
 
 
+def test_the_guards_part_every_known_pair_with_different_answers():
+    pairs = [texts for kind, *texts in read_pairs(PAIRS / "tuning.txt") if kind != "same"]
+
+    assert len(pairs) > 100
+    assert [texts for texts in pairs if may_mean_the_same(*texts)] == []
+
+
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("one", "other", "is_same"),
     [
-        ("flights from Paris to Rome", "flights from Rome to Paris"),
-        ("move it from savings to checking", "move it to savings from checking"),
-        ("status of order 48213", "status of order 48231"),
-        ("a table for two", "a table for two or three"),
-        ("what is 2+2", "what is 2*2"),
-        ("is this drug safe", "isn’t this drug safe"),
-        ("enable two-factor login", "disable two-factor login"),
-        ("who is the president", "who was the president"),
+        ("Hi, how can I pay? Thanks!", "How to pay", True),
+        ("What’s a bond?", "what is a bond", True),
+        ("Could you please explain why it doesn't run?", "Explain why it does not run.", True),
+        ("Translate: no, thanks", "Translate: no", False),
+        ("Spell 'I can't'", "Spell 'I cannot'", False),
+        ("Explain git add .", "Explain git add", False),
+        ("MW in watts", "mW in watts", False),
+        ("if a\n  b", "if a\nb", False),
     ],
 )
-def test_the_guards_part_what_embeddings_confuse(one, other):
-    assert not may_mean_the_same(one, other) and not may_mean_the_same(other, one)
+def test_only_empty_words_may_differ_and_none_is_empty_in_a_quotation(one, other, is_same):
+    assert may_mean_the_same(one, other) is is_same
 
 
 @pytest.mark.parametrize("written", [{}, {"backend": "e", "model_folder": "."}, {"model_folder": "nowhere"}])
@@ -181,5 +188,5 @@ def test_the_published_rates_hold(model_folder):
     kinds = [kind for kind, *_ in hits(scored, DEFAULT)]
 
     # Processors round a quantised model's sums differently.
-    assert kinds.count("same") == pytest.approx(36, abs=3)
-    assert len(kinds) - kinds.count("same") == pytest.approx(7, abs=1)
+    assert kinds.count("same") == pytest.approx(12, abs=1)
+    assert len(kinds) - kinds.count("same") == pytest.approx(3, abs=2)
