@@ -40,6 +40,7 @@ class ReplayRecord:
     """An answer from a cache."""
 
     tier: str
+    started_s: float = field(default_factory=time.monotonic)
     id: str | None = None
     first_token_s: float | None = None
     last_token_s: float | None = None
@@ -64,6 +65,8 @@ class RequestRecord:
         self.deadline_s: float | None = None
         self.read_s: float | None = None
         self.queue_wait_s: float | None = None
+        # Spent behind leaders that left it no answer, beside what that added to its queue wait.
+        self.followed_s: float | None = None
         # From its arrival to its last token, as predicted when it was first placed.
         self.predicted_s: float | None = None
         self.hedged = False
@@ -104,7 +107,7 @@ class RequestRecord:
         _add_repeating(span, tuple((f"tailmark.{name}", value) for name, value in self.labels.items()))
         _add_repeating(span, self._ending(last, self.outcome, self.status, self.error_name))
         times_s = {"queue_wait": self.queue_wait_s, "deadline": self.deadline_s, **self._stages_s()}
-        times_s |= {"predicted": self.predicted_s, "wasted": self._wasted_s()}
+        times_s |= {"predicted": self.predicted_s, "wasted": self._wasted_s(ended_s)}
         if self.hedged:
             _add(span, {"tailmark.hedged": True})
         _add(
@@ -163,19 +166,22 @@ class RequestRecord:
             ("tailmark.fallback_tier", str(attempt.tier) if attempt else None),
         )
 
-    def _wasted_s(self) -> float | None:
-        """The slot time of the attempts that failed, or lost to a hedged copy."""
-        lost = [attempt.exchange for attempt in self.attempts if attempt.outcome]
-        return sum((each.ended_s or each.started_s) - each.started_s for each in lost) if lost else None
+    def _wasted_s(self, ended_s: float) -> float | None:
+        """The slot time of the attempts that failed, lost to a hedged copy, or shared a bad outcome."""
+        lost = [each.exchange for each in self.attempts if each.outcome or self.outcome in BAD_OUTCOMES]
+        return sum(min(each.ended_s or ended_s, ended_s) - each.started_s for each in lost) if lost else None
 
     def _stages_s(self) -> dict[str, float | None]:
-        stages_s = {"stage.read_request": self.read_s}
-        if self.attempts:
-            last = self.attempts[-1].exchange
+        stages_s = {"stage.read_request": self.read_s, "stage.follow": self.followed_s}
+        ready_s = self.arrived_s + (self.read_s or 0) + (self.followed_s or 0) + (self.queue_wait_s or 0)
+        if self.answering:
+            last = self.answering.exchange
             stages_s["stage.connect"] = last.connected_s and last.connected_s - last.started_s
             if len(self.attempts) > 1:
-                before_s = last.started_s - self.arrived_s - (self.read_s or 0) - (self.queue_wait_s or 0)
-                stages_s["stage.hedge" if self.hedged else "stage.retries"] = max(0, before_s)
+                stages_s["stage.hedge" if self.hedged else "stage.retries"] = max(0, last.started_s - ready_s)
+        elif self.replay and self.attempts:
+            # The cache was its last attempt.
+            stages_s["stage.retries"] = max(0, self.replay.started_s - ready_s)
         return stages_s
 
     def _add_replay(self, span: Span, replay: ReplayRecord) -> None:

@@ -129,15 +129,27 @@ class Relay:
                 return replay
         self._attempts = Attempts(self._fleet, admitted)
         try:
-            return await self._attempts.first_content(body)
+            return await self._ask_backends(self._attempts, body)
         except Refused as refused:
             if not (self._lookup and (replay := self._lookup.last_tier(refused))):
                 raise
             # To the dispatcher it remains a request that was not served.
             self.record.outcome = refused.outcome
             self._release()
+            for attempt in self.record.attempts:
+                attempt.outcome = attempt.outcome or refused.outcome
+                attempt.exchange.close()
             self._attempts = self._meter = None
             return replay
+
+    async def _ask_backends(self, attempts: Attempts, body: RequestBody) -> Exchange:
+        if not self._lookup or (patience_s := self._lookup.patience_s()) is None:
+            return await attempts.first_content(body)
+        try:
+            async with asyncio.timeout(patience_s):
+                return await attempts.first_content(body)
+        except TimeoutError:
+            raise self.time_limit.overdue from None
 
     def _admit(self, body: RequestBody) -> Admitted:
         record, labels, protocol = self.record, self.record.labels, self._api.protocol

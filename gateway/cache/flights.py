@@ -1,11 +1,23 @@
 """Answers that are under way. Each is copied as it passes, to be kept and for others to follow."""
 
 import asyncio
+import time
 from collections.abc import Callable
+from enum import Enum, auto
 
-from core.request import Outcome
 from gateway.cache.answers import KeptAnswer, Origin
 from gateway.exchange import MAX_DOCUMENT_BYTES, Exchange, Sink
+from gateway.record import RequestRecord
+
+
+class Ending(Enum):
+    """How a leader ended, for the followers to whom it left no answer."""
+
+    # Its caller left, or its time ran out. One follower takes over.
+    WITHDREW = auto()
+    # The backends or their queue failed it, as they would have failed each follower.
+    UNSERVED = auto()
+    OTHER = auto()
 
 
 class Flights:
@@ -18,7 +30,9 @@ class Flights:
 class Flight:
     """The request that goes to a backend is its leader, and this stands between the two as a `Sink`."""
 
-    def __init__(self, flights: Flights, key: bytes, urgency: int, due_s: float, reach: object) -> None:
+    def __init__(
+        self, flights: Flights, key: bytes, record: RequestRecord, urgency: int, due_s: float, reach: object
+    ) -> None:
         """`reach` stands for the backends that the leader may use."""
         self.exchange: Exchange | None = None
         self.origin: Origin | None = None
@@ -26,9 +40,9 @@ class Flight:
         self.content: bytearray | None = bytearray()
         self.is_over = False
         self.kept: KeptAnswer | None = None
-        self.leaders_outcome: Outcome | None = None
+        self.ending: Ending | None = None
         self.followers = 0
-        self._flights, self._key = flights, key
+        self._flights, self._key, self._record = flights, key, record
         self._urgency, self._due_s, self._reach = urgency, due_s, reach
         self._leader: Sink | None = None
         self._changed = asyncio.Event()
@@ -42,6 +56,11 @@ class Flight:
         if self.exchange:
             return not self.exchange.awaits_caller
         return self._urgency <= urgency and self._due_s <= due_s
+
+    def queued_since(self, since_s: float) -> float:
+        """How much of the time since then passed before the leader first had a slot."""
+        starts_s = (attempt.exchange.started_s for attempt in self._record.attempts)
+        return max(0, min(starts_s, default=time.monotonic()) - since_s)
 
     def begin(self, exchange: Exchange, leader: Sink | None) -> None:
         content_type = exchange.headers.get(b"content-type", b"application/json").decode("ascii", "ignore")
@@ -88,8 +107,8 @@ class Flight:
             self._close_to_joining()
             self._without_leader.cancel()
 
-    def end(self, kept: KeptAnswer | None, leaders_outcome: Outcome) -> None:
-        self.is_over, self.kept, self.leaders_outcome = True, kept, leaders_outcome
+    def end(self, kept: KeptAnswer | None, ending: Ending) -> None:
+        self.is_over, self.kept, self.ending = True, kept, ending
         self._flights.size_bytes -= len(self.content or b"")
         self._close_to_joining()
         self._wake()

@@ -11,9 +11,9 @@ from core.request import CACHE_MISS, Outcome
 from gateway.apis import Refused
 from gateway.attempts import Admitted
 from gateway.bodies import RequestBody
-from gateway.cache.answers import KeptAnswer, Meaning
+from gateway.cache.answers import KeptAnswer, Meaning, Origin
 from gateway.cache.caches import RouteCache
-from gateway.cache.flights import Flight
+from gateway.cache.flights import Ending, Flight
 from gateway.cache.keys import fields_digest, is_same_model, request_scope
 from gateway.cache.prefixes import Prefix, prefixes_of
 from gateway.cache.questions import question_in
@@ -30,6 +30,10 @@ LAST_TIER = "cache"
 _MAX_AGE = re.compile(r'max-age="?(\d{1,10})')
 # Of the time that a request has left, what it may spend on waiting for its embedding.
 _EMBEDDING_SHARE = 0.1
+# How long before its time is up a request that lost time to a leader settles for the last tier.
+_LAST_TIER_LEAD_S = 0.05
+# The queue's timer for a deadline may be this early.
+_EARLY_S = 0.005
 
 
 class Lookup:
@@ -51,6 +55,9 @@ class Lookup:
         self._embedding: asyncio.Task[Meaning | None] | None = None
         self._led: Flight | None = None
         self._followed: Flight | None = None
+        # Of the last leader that left it no answer.
+        self._leaders_ending: Ending | None = None
+        self._refused: Refused | None = None
 
     async def find(self, body: RequestBody) -> Replay | None:
         """None if the request has to go to a backend."""
@@ -63,7 +70,7 @@ class Lookup:
             cache.answers.trim(cache.clock())
             if await self._find_answer(body):
                 return self.replay
-            self._led = Flight(cache.flights, self._key, *self._standing())
+            self._led = Flight(cache.flights, self._key, self._record, *self._standing())
         if cache.settings.prompt and api.answer.generates:
             self._prefixes = prefixes_of(self._scope, body)
             backends = [upstream.settings for tier in self._tiers() for upstream in tier]
@@ -72,10 +79,16 @@ class Lookup:
 
     def last_tier(self, refused: Refused) -> Replay | None:
         """For a request that the backends have failed, or had no room for."""
-        oldest = self._cache.settings.last_tier
-        if self._key and refused.status >= 500 and not self._take_exact(oldest, is_last_tier=True):
-            self._take_alike(oldest, is_last_tier=True)
+        self._refused = refused
+        if self._key and refused.status >= 500:
+            self._take_last_tier()
         return self.replay
+
+    def patience_s(self) -> float | None:
+        """How long the backends may take, so that following does not cost a request the last tier."""
+        if self._leaders_ending and self._last_tier_answer():
+            return self._admitted.time_limit.left_s() - _LAST_TIER_LEAD_S
+        return None
 
     def copying(self, exchange: Exchange, caller: Sink) -> Sink:
         """Where to write the stream."""
@@ -106,20 +119,36 @@ class Lookup:
         if exchange and record.outcome is Outcome.OK:
             cache.prefixes.remember(self._prefixes, exchange.upstream.settings, cache.clock())
         if self._led:
-            self._led.end(self._keep(self._led), record.outcome)
+            self._led.end(self._keep(self._led), self._ending())
+
+    def _ending(self) -> Ending:
+        time_limit, refused = self._admitted.time_limit, self._refused
+        is_overdue = refused is time_limit.overdue or time_limit.timeout.expired()
+        lacks_time = self._admitted.job.is_out_of_time or time_limit.left_s() <= _EARLY_S
+        if is_overdue or lacks_time or self._record.outcome is Outcome.CANCELLED:
+            return Ending.WITHDREW
+        return Ending.UNSERVED if refused and refused.status >= 500 else Ending.OTHER
 
     async def _find_answer(self, body: RequestBody) -> bool:
-        if self._take_exact(self._cache.settings.exact) or await self._join():
+        settings = self._cache.settings
+        if self._take_fresh("exact", settings.exact) or await self._join():
             return True
         waited = await self._embed(body)
-        if self._cache.semantic and self._take_alike(self._cache.semantic.settings.ttl):
+        if settings.semantic and self._take_fresh("semantic", settings.semantic.ttl):
             return True
         # An identical request may have gone ahead meanwhile.
-        return waited and (self._take_exact(self._cache.settings.exact) or await self._join())
+        if waited and (self._take_fresh("exact", settings.exact) or await self._join()):
+            return True
+        patience_s = self.patience_s()
+        is_hopeless = patience_s is not None and (patience_s <= 0 or self._leaders_ending is Ending.UNSERVED)
+        return is_hopeless and self._take_last_tier()
 
     async def _join(self) -> bool:
         cache, record = self._cache, self._record
-        while cache.settings.exact and self._max_age_s > 0:
+        # After a failure each tries for itself, or they would fail one after the other.
+        while (
+            cache.settings.exact and self._max_age_s > 0 and self._leaders_ending in (None, Ending.WITHDREW)
+        ):
             flight, since_s = cache.flights.joinable.get(self._key), time.monotonic()
             if not flight or not flight.suits(*self._standing()):
                 break
@@ -129,16 +158,14 @@ class Lookup:
                 while not (flight.is_over or (record.streamed and flight.content)):
                     await flight.change()
             finally:
-                # It has waited for a slot for as long as its leader has.
-                until_s = flight.exchange.started_s if flight.exchange else time.monotonic()
-                record.queue_wait_s = (record.queue_wait_s or 0) + max(0, until_s - since_s)
+                queued_s = flight.queued_since(since_s)
+                record.queue_wait_s = (record.queue_wait_s or 0) + queued_s
             source = flight.kept if flight.is_over else flight
-            if source and self._take(source, "exact", self._tiers()):
+            if source and self._take(source, "exact"):
                 return True
             self._stop_following()
-            # After a failure each tries for itself, or they would fail one after the other.
-            if flight.leaders_outcome is not Outcome.CANCELLED:
-                break
+            self._leaders_ending = flight.ending or Ending.OTHER
+            record.followed_s = (record.followed_s or 0) + time.monotonic() - since_s - queued_s
         return False
 
     async def _embed(self, body: RequestBody) -> bool:
@@ -155,43 +182,46 @@ class Lookup:
         await asyncio.wait([self._embedding], timeout=min(search.settings.timeout.total_seconds(), spare_s))
         return True
 
-    def _take_exact(self, oldest: timedelta | None, *, is_last_tier: bool = False) -> bool:
-        kept = self._cache.answers.get(self._key)
-        return self._take_first([kept] if kept else [], "exact", oldest, is_last_tier)
-
-    def _take_alike(self, oldest: timedelta | None, *, is_last_tier: bool = False) -> bool:
-        search, embedding = self._cache.semantic, self._embedding
-        if not (oldest and search and embedding and embedding.done() and (meaning := embedding.result())):
-            return False
-        kept = [
-            each for each in self._cache.answers.in_group(meaning.group) if self._is_fresh(each[0], oldest)
-        ]
-        return self._take_first(search.alike(meaning, kept), "semantic", oldest, is_last_tier)
-
-    def _take_first(
-        self, answers: Iterable[KeptAnswer], layer: str, oldest: timedelta | None, is_last_tier: bool
-    ) -> bool:
+    def _take_fresh(self, layer: str, oldest: timedelta | None) -> bool:
         # A fallback's answer is not given out while the first tier may have a better one.
-        tiers = self._tiers() if is_last_tier else self._tiers()[:1]
-        return any(
-            oldest and self._is_fresh(kept, oldest) and self._take(kept, layer, tiers, is_last_tier)
-            for kept in answers
-        )
+        kept = self._kept(layer, oldest, self._tiers()[:1])
+        return bool(kept and self._take(kept, layer))
+
+    def _take_last_tier(self) -> bool:
+        found = self._last_tier_answer()
+        return bool(found and self._take(*found, is_last_tier=True))
+
+    def _last_tier_answer(self) -> tuple[KeptAnswer, str] | None:
+        for layer in ("exact", "semantic"):
+            if kept := self._kept(layer, self._cache.settings.last_tier, self._tiers()):
+                return kept, layer
+        return None
+
+    def _kept(self, layer: str, oldest: timedelta | None, tiers: list[list[Upstream]]) -> KeptAnswer | None:
+        if not oldest:
+            return None
+        answers = self._exact(oldest) if layer == "exact" else self._alike(oldest)
+        return next((kept for kept in answers if _author(kept.origin, tiers)), None)
+
+    def _exact(self, oldest: timedelta) -> Iterable[KeptAnswer]:
+        kept = self._cache.answers.get(self._key)
+        return [kept] if kept and self._is_fresh(kept, oldest) else []
+
+    def _alike(self, oldest: timedelta) -> Iterable[KeptAnswer]:
+        search, embedding = self._cache.semantic, self._embedding
+        if not (search and embedding and embedding.done() and (meaning := embedding.result())):
+            return []
+        group = self._cache.answers.in_group(meaning.group)
+        return search.alike(meaning, [each for each in group if self._is_fresh(each[0], oldest)])
 
     def _is_fresh(self, kept: KeptAnswer, oldest: timedelta) -> bool:
         return self._cache.clock() - kept.kept_s < min(oldest.total_seconds(), self._max_age_s)
 
-    def _take(
-        self, source: KeptAnswer | Flight, layer: str, tiers: list[list[Upstream]], is_last_tier: bool = False
-    ) -> bool:
-        """Only what one of these backends said, as it is configured now."""
+    def _take(self, source: KeptAnswer | Flight, layer: str, *, is_last_tier: bool = False) -> bool:
         record, route = self._record, self._fleet.route_for(self._admitted.job.model)
         assert source.origin
         self._admitted.account.require_valid()
-        backend = source.origin.backend
-        upstream = next(
-            (each for tier in tiers for each in tier if is_same_model(each.settings, backend)), None
-        )
+        backend, upstream = source.origin.backend, _author(source.origin, self._tiers())
         if not route or not upstream:
             return False
         record.replay = ReplayRecord(LAST_TIER if is_last_tier else str(route.tier_of[upstream]))
@@ -249,3 +279,10 @@ class Lookup:
         job = self._admitted.job
         route = self._fleet.route_for(job.model)
         return route.open_to(job.labels, job.protocol) if route else []
+
+
+def _author(origin: Origin, tiers: list[list[Upstream]]) -> Upstream | None:
+    """The backend that gave an answer, if it is one of these as they are configured now."""
+    return next(
+        (each for tier in tiers for each in tier if is_same_model(each.settings, origin.backend)), None
+    )

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from core.gateway_guidance import BackendAdvice, FirstTokenTarget, Guidance, Stake
-from tests.support.engine import answer_when_told
+from tests.support.engine import answer, answer_when_told
 from tests.support.processes import eventually
 
 DEADLINE = "x-tailmark-deadline-ms"
@@ -126,3 +126,15 @@ def test_a_stake_gets_the_next_slot_only_while_the_standings_are_fresh(serve, en
         eventually(lambda number=number: engine.calls[number:])[0].go_on.set()
 
     assert [call.body["user"] for call in engine.calls[1:]] == order
+
+
+@pytest.mark.parametrize(("behave", "is_wasted"), [(answer_when_told, True), (answer, False)])
+def test_the_attempt_that_a_deadline_cuts_off_is_wasted(serve, engines, behave, is_wasted):
+    running = serve(engines(behave))
+
+    running.ask(headers={"x-tailmark-deadline-ms": "200" if is_wasted else "50000"})
+
+    (record,) = running.records()
+    span = record["attempts"][0]["span"]
+    took_ms = (span.end_time_unix_nano - span.start_time_unix_nano) / 1e6
+    assert record.get("wasted_ms") == (pytest.approx(took_ms, abs=0.01) if is_wasted else None)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gateway.cache.lookup import Lookup
 from tests.support.engine import answer, answer_when_told, pause_after_a_token, refuse
 from tests.support.processes import eventually
 
@@ -20,6 +21,33 @@ def read_until(caller, wanted):
 
 def deadline(ms):
     return {"x-tailmark-deadline-ms": str(ms)}
+
+
+def time_out_leader(gateway):
+    async def let_the_deadline_pass():
+        (leader,) = (each for each in gateway.gateway._relays if each.record.attempts)
+        leader.time_limit.timeout.reschedule(0)
+
+    gateway.run(let_the_deadline_pass())
+
+
+def fail_when_told(call):
+    call.hold()
+    refuse(500)(call)
+
+
+@pytest.fixture
+def stale(cached, engines):
+    """A gateway and its engine, with an answer that only the last tier may give."""
+
+    def start(behave):
+        gateway = cached(engine := engines(), cache={"exact": "1s", "last_tier": "1h"}, max_attempts=1)
+        gateway.ask()
+        gateway.records(1)
+        engine.behave, gateway.clock.now_s = behave, 60
+        return gateway, engine
+
+    return start
 
 
 @pytest.mark.parametrize("stream", [True, False])
@@ -81,7 +109,7 @@ def test_a_follower_takes_over_from_a_leader_that_leaves_before_any_content(cach
 
 
 def test_when_the_leader_fails_each_follower_tries_for_itself(cached, engines, follow):
-    gateway = cached(engine := engines(lambda call: (call.hold(), refuse(500)(call))), max_attempts=1)
+    gateway = cached(engine := engines(fail_when_told), max_attempts=1)
     asked = [gateway.start(), follow(gateway), follow(gateway)]
     first = calls(engine, 1)[0]
 
@@ -89,6 +117,78 @@ def test_when_the_leader_fails_each_follower_tries_for_itself(cached, engines, f
     first.go_on.set()
 
     assert [each.result().status_code for each in asked] == [502, 200, 200]
+    # The route has no queue.
+    assert [(each["queue_wait_ms"], "stage.follow_ms" in each) for each in gateway.records(3)] == [
+        (0, False),
+        (0, True),
+        (0, True),
+    ]
+
+
+def test_a_follower_shares_its_leaders_wait_for_a_slot(cached, engines, follow):
+    gateway = cached(engine := engines(answer_when_told), backend={"slots": 1})
+    gateway.start(temperature=0)
+    gateway.start()
+    follow(gateway)
+
+    calls(engine, 1)[0].go_on.set()
+    calls(engine, 2)[1].go_on.set()
+
+    records = gateway.records(3)
+    (follower,) = (each for each in records if each["cache"] == "exact")
+    assert 0 < follower["queue_wait_ms"] < follower["ttft_ms"]
+
+
+def test_one_follower_takes_over_when_the_leaders_deadline_passes_before_any_content(cached, engines, follow):
+    gateway = cached(engine := engines(answer_when_told))
+    leader = gateway.start(headers=deadline(50_000))
+    calls(engine, 1)
+    followers = [follow(gateway) for _ in range(5)]
+
+    time_out_leader(gateway)
+    calls(engine, 2)[1].go_on.set()
+
+    assert [each.result().status_code for each in (leader, *followers)] == [504] + [200] * 5
+    assert len(engine.calls) == 2
+
+
+@pytest.mark.parametrize(("leaders", "status"), [({}, 200), ({"cache-control": "no-cache"}, 502)])
+def test_followers_get_the_last_tier_as_soon_as_the_backends_fail_their_leader(
+    stale, follow, leaders, status
+):
+    gateway, engine = stale(fail_when_told)
+    leader = gateway.start(headers=leaders)
+    followers = [follow(gateway) for _ in range(3)]
+
+    calls(engine, 2)[1].go_on.set()
+
+    assert [each.result().headers["x-tailmark-tier"] for each in followers] == ["cache"] * 3
+    assert (leader.result().status_code, len(engine.calls)) == (status, 2)
+
+
+def test_a_follower_that_took_over_gets_the_last_tier_before_its_time_is_up(stale, follow, monkeypatch):
+    # As if its time were nearly up.
+    patience_s = Lookup.patience_s
+    monkeypatch.setattr(Lookup, "patience_s", lambda lookup: patience_s(lookup) and 0.001)
+    gateway, engine = stale(answer_when_told)
+    leader = gateway.start(headers=deadline(50_000))
+    calls(engine, 2)
+    follower = follow(gateway, headers=deadline(60_000))
+
+    time_out_leader(gateway)
+
+    assert (leader.result().status_code, follower.result().headers["x-tailmark-tier"]) == (504, "cache")
+    assert [each["outcome"] for each in gateway.records(3)[2]["attempts"]] == ["timeout"]
+
+
+def test_a_last_tier_answer_shows_its_failed_attempt_as_a_retry(stale):
+    gateway, _ = stale(refuse(500))
+
+    gateway.ask()
+
+    record = gateway.records(2)[1]
+    assert record["wasted_ms"] <= record["stage.retries_ms"] <= record["ttft_ms"]
+    assert "stage.connect_ms" not in record
 
 
 def test_a_stream_that_breaks_is_a_failure_for_its_followers_too(cached, engines, follow):
@@ -135,13 +235,9 @@ def test_the_leaders_deadline_does_not_end_its_followers_stream(cached, engines,
     gateway = cached(engine := engines(pause_after_a_token))
     leader = gateway.start(headers=deadline(50_000))
     eventually(lambda: gateway.cache.flights.size_bytes)
-    (relay,) = gateway.gateway._relays
     follower = follow(gateway)
 
-    async def let_the_deadline_pass():
-        relay.time_limit.timeout.reschedule(0)
-
-    gateway.run(let_the_deadline_pass())
+    time_out_leader(gateway)
     assert "deadline_exceeded" in leader.result().text
     engine.calls[0].go_on.set()
 
