@@ -13,9 +13,6 @@ from gateway.reports import DEMAND_WINDOW_S, Demand
 from gateway.routes import LiveRoute
 from gateway.scaling_settings import ScalingSettings
 
-# So that the first requests after a start do not read as a flood.
-_SHORTEST_WINDOW_S = 10
-
 
 @dataclass
 class _Tally:
@@ -73,7 +70,7 @@ class DemandMeter:
             name: Demand.model_validate(
                 tally.sums(now_s)
                 | {
-                    "window_s": min(max(now_s - self._started_s, _SHORTEST_WINDOW_S), DEMAND_WINDOW_S),
+                    "window_s": min(max(now_s - self._started_s, 1), DEMAND_WINDOW_S),
                     "running": running[name],
                     "idle_s": None if tally.last_busy_s is None else now_s - tally.last_busy_s,
                 }

@@ -6,15 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from statistics import fmean
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from core import wording
-from gateway.reports import DEMAND_WINDOW_S, RouteReport
+from gateway.reports import DEMAND_WINDOW_S, REPORT_EVERY_S, RouteReport
 from gateway.roster import STALE
 from gateway.scaling_settings import MAX_REPLICAS, ScalingSettings
 
 _WINDOW = timedelta(seconds=DEMAND_WINDOW_S)
+# A shorter time gives no rate, and the first requests after a start must not read as a flood.
+_SHORTEST_WINDOW_S = 10
+_REPORT = timedelta(seconds=REPORT_EVERY_S)
 # Those who wait are to be served within this time, beside the new arrivals.
 _DRAIN_S = 60
 # The rest is for bursts.
@@ -22,6 +26,12 @@ _SLOTS_FILLED = 0.75
 # Fewer requests than this have no P95.
 _MIN_TIMED = 20
 _LATE_PERCENT = 5
+
+
+class _Need(NamedTuple):
+    replicas: int
+    # The sum that gives the number.
+    reason: str
 
 
 @dataclass
@@ -34,33 +44,27 @@ class Load:
     refused: int = 0
     timed: int = 0
     late: int = 0
-    # How many backends' slots it would fill, for each first tier. None if some backend has no limit.
-    filled: dict[frozenset[str], float] | None = field(default_factory=dict)
+    # Whether some gateway has counted for too short a time to give a rate.
+    is_early: bool = False
+    # For each first tier, what each of its gateways needs. None if some backend has no limit on its slots.
+    needs: dict[frozenset[str], list[_Need]] | None = field(default_factory=dict)
 
     def add(self, route: RouteReport, slots: Sequence[int | None]) -> None:
         """`slots` are those that this gateway may use on each backend of the first tier."""
         demand, waiting = route.demand, sum(queue.waiting for queue in route.queues)
-        per_s = demand.arrivals / demand.window_s
+        per_s = demand.arrivals / max(demand.window_s, _SHORTEST_WINDOW_S)
+        self.is_early |= demand.window_s < _SHORTEST_WINDOW_S
         self.per_s += per_s
         self.waiting += waiting
         self.running += demand.running
         self.refused += demand.refused
         self.timed += demand.timed
         self.late += demand.late
-        if self.filled is None or not all(slots):
-            self.filled = None
-            return
-        if demand.served:
-            # Little's law. A request that got no slot is taken to need one for as long as the others did.
-            in_use = max((per_s + waiting / _DRAIN_S) * demand.slot_s / demand.served, demand.running)
+        if self.needs is None or not all(slots):
+            self.needs = None
         else:
-            # No answer tells how long one takes, so a queue weighs by how long it has stood.
-            in_use = demand.running + sum(
-                queue.waiting * min(1, queue.longest_wait_s / _DRAIN_S) for queue in route.queues
-            )
-        # Gateways that share backends cannot lend each other slots, so the busiest decides.
-        tier = frozenset(route.tiers[0])
-        self.filled[tier] = max(self.filled.get(tier, 0), in_use / fmean(filter(None, slots)))
+            need = _need_by_slots(route, per_s, waiting, fmean(filter(None, slots)))
+            self.needs.setdefault(frozenset(route.tiers[0]), []).append(need)
 
     @property
     def is_idle(self) -> bool:
@@ -73,7 +77,7 @@ class RouteScaling(BaseModel):
     reasons: list[str]
     # Whether it may not fall for now, because reports are missing or have just begun.
     held: bool
-    # These are null when no gateway reports on the route.
+    # These are null when no gateway reports on the route, and the rate also just after one has started.
     requests_per_second: float | None = None
     waiting: int | None = None
     refused_last_minute: int | None = None
@@ -103,7 +107,7 @@ class ReplicaCount:
         if gaps or not load or now - self._decided_at > STALE:
             self._blind_at = now
         self._decided_at, reasons = now, list(gaps)
-        if load and not load.is_idle:
+        if load and (load.waiting or load.running):
             self._busy_at = now
         wanted = self._for_traffic(settings, backends, load, now, reasons) if load else 0
         if (busy := settings.busy_replicas(now, settings.warm_up)) > wanted:
@@ -115,7 +119,7 @@ class ReplicaCount:
             reasons.append(f"The {'minimum' if self.desired > wanted else 'maximum'} is {self.desired}.")
         answer = RouteScaling(desired_replicas=self.desired, reasons=reasons, held=held)
         if load:
-            answer.requests_per_second, answer.waiting = load.per_s, load.waiting
+            answer.requests_per_second, answer.waiting = None if load.is_early else load.per_s, load.waiting
             answer.refused_last_minute = load.refused
             answer.late_share = load.late / load.timed if load.timed else None
         return answer
@@ -124,9 +128,11 @@ class ReplicaCount:
         self, settings: ScalingSettings, backends: int, load: Load, now: datetime, reasons: list[str]
     ) -> int:
         may_sleep = not settings.min_replicas
-        # The scale-down delay then takes the rest of the idle time.
-        is_due = now - self._busy_at >= settings.idle_timeout - settings.scale_down_delay
-        if may_sleep and load.is_idle and (is_due or not self.desired):
+        # The scale-down delay then takes the rest of the idle time, and runs from the report before this.
+        is_due = (
+            now - self._busy_at >= max(settings.idle_timeout - settings.scale_down_delay, _REPORT) + _REPORT
+        )
+        if may_sleep and (is_due or (load.is_idle and not self.desired)):
             self._extra = 0
             reasons.append("The route is idle, and may scale to zero.")
             return 0
@@ -182,21 +188,66 @@ class ReplicaCount:
 
 
 def _for_load(settings: ScalingSettings, backends: int, load: Load, reasons: list[str]) -> int:
-    per_s = load.per_s + load.waiting / _DRAIN_S
-    traffic = f"{wording.count(load.per_s, 'request')} a second and {load.waiting:,} waiting"
-    if settings.requests_per_second:
-        needed = per_s / settings.requests_per_second
-        basis = f"at {wording.exact(settings.requests_per_second)} a second for each"
-    elif load.filled:
-        needed = sum(load.filled.values()) / _SLOTS_FILLED
-        basis = f"with {_SLOTS_FILLED:.0%} of their slots in use"
+    if each_per_s := settings.requests_per_second:
+        replicas = _whole((load.per_s + load.waiting / _DRAIN_S) / each_per_s)
+        verdict = (
+            f"need {wording.count(replicas, 'replica')}, at {wording.exact(each_per_s)} a second for each."
+        )
+        needs = [_Need(replicas, f"{_traffic(load.per_s, load.waiting)} {verdict}")]
+    elif load.needs:
+        needs = list(map(_of_busiest, load.needs.values()))
     else:
         reasons.append(
             f"The first tier has {wording.count(backends, 'backend')}. To follow the load, give them slots, "
             "or set scaling.requests_per_second."
         )
         return backends
-    # Rounded first, so that 0.3 requests a second at 0.1 for each do not need four.
-    replicas = max(math.ceil(round(needed, 9)), int(not load.is_idle))
-    reasons.append(f"{traffic} need {wording.count(replicas, 'replica')}, {basis}.")
+    if load.is_early and load.per_s:
+        reasons.append(f"A gateway has just started, so its requests are spread over {_SHORTEST_WINDOW_S} s.")
+    reasons.extend(need.reason for need in needs)
+    if not (replicas := sum(need.replicas for need in needs)) and not load.is_idle:
+        reasons.append("A route with requests needs at least 1.")
+        return 1
     return replicas
+
+
+def _need_by_slots(route: RouteReport, per_s: float, waiting: int, slots: float) -> _Need:
+    """The larger of what the last minute asks for, and what is there now."""
+    demand, of_slots = route.demand, wording.count(slots, "slot")
+    # If no answer tells how long one takes, a queue weighs by how long it has stood.
+    stood = sum(queue.waiting * min(1, queue.longest_wait_s / _DRAIN_S) for queue in route.queues)
+    queued = 0 if demand.served else int(stood)
+    # One moment may be a burst, so it gets no room for further bursts.
+    at_present = _whole((demand.running + queued) / slots)
+    if demand.served:
+        # Little's law. A request that got no slot is taken to need one for as long as the others did.
+        answer_s = demand.slot_s / demand.served
+        in_use = (per_s + waiting / _DRAIN_S) * answer_s
+        if (replicas := _whole(in_use / slots / _SLOTS_FILLED)) >= at_present:
+            return _Need(
+                replicas,
+                f"{_traffic(per_s, waiting)}, at {wording.count(answer_s, 'second')} each, fill "
+                f"{wording.count(in_use, 'slot')}. That needs {wording.count(replicas, 'replica')} of "
+                f"{of_slots}, filled to {_SLOTS_FILLED:.0%} at most.",
+            )
+    queue = f", and the queue counts as {queued:,} more" if queued else ""
+    return _Need(
+        at_present,
+        f"The backends have {wording.count(demand.running, 'request')} now{queue}. "
+        f"That needs {wording.count(at_present, 'replica')} of {of_slots}.",
+    )
+
+
+def _of_busiest(needs: Sequence[_Need]) -> _Need:
+    """Gateways that share backends cannot lend each other slots."""
+    most = max(needs, key=lambda need: need.replicas)
+    return most._replace(reason=f"The busiest gateway decides. {most.reason}") if needs[1:] else most
+
+
+def _traffic(per_s: float, waiting: int) -> str:
+    return f"{wording.count(per_s, 'request')} a second and {waiting:,} waiting"
+
+
+def _whole(replicas: float) -> int:
+    """Rounded first, so that 0.3 requests a second at 0.1 for each do not need four."""
+    return math.ceil(round(replicas, 9))

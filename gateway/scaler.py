@@ -88,10 +88,9 @@ class Scaler:
             slots = {backend.name: backend.slots for backend in heard.report.backends}
             for route in heard.report.routes:
                 loads.setdefault(route.name, Load()).add(route, [slots.get(name) for name in route.tiers[0]])
-                if route.demand.idle_s is not None:
-                    self._routes[route.name].count.note_traffic(
-                        heard.at - timedelta(seconds=route.demand.idle_s)
-                    )
+                if route.demand.arrivals or route.demand.idle_s is not None:
+                    idle = timedelta(seconds=route.demand.idle_s or 0)
+                    self._routes[route.name].count.note_traffic(heard.at - idle)
         return loads
 
     def _restore(self, now: datetime) -> None:

@@ -80,6 +80,43 @@ def test_the_number_follows_the_load(run, scaling, load, replicas):
     assert run(0, scaling, **load) == replicas
 
 
+@pytest.mark.parametrize(
+    ("load", "replicas", "reason"),
+    [
+        (
+            {"demand": {"arrivals": 3, "served": 2, "slot_s": 4, "running": 1}},
+            1,
+            "0.05 requests a second and 0 waiting, at 2 seconds each, fill 0.1 slots. "
+            "That needs 1 replica of 1 slot, filled to 75% at most.",
+        ),
+        (
+            {"demand": {"arrivals": 3, "running": 1}, "waiting": 2},
+            1,
+            "The backends have 1 request now. That needs 1 replica of 1 slot.",
+        ),
+        (
+            {"demand": {"arrivals": 6, "served": 1, "slot_s": 1, "running": 5}},
+            5,
+            "The backends have 5 requests now. That needs 5 replicas of 1 slot.",
+        ),
+    ],
+)
+def test_a_slot_in_use_asks_for_no_spare_and_the_reason_adds_up(api, load, replicas, reason):
+    tell(api, report(slots=1, **load))
+
+    chat = scaling_of(api)["chat"]
+
+    assert (chat["desired_replicas"], chat["reasons"]) == (replicas, [reason])
+
+
+def test_a_gateway_that_has_just_started_gives_no_rate_and_no_flood(api):
+    tell(api, report(scaling=RATE, demand={"arrivals": 30, "window_s": 1}))
+
+    chat = scaling_of(api)["chat"]
+
+    assert (chat["desired_replicas"], chat["requests_per_second"]) == (1, None)
+
+
 def test_the_load_of_several_gateways_adds_up(api):
     for number in (1, 2, 3):
         tell(api, report(number, scaling=RATE, demand={"arrivals": 180}, waiting=20))
@@ -168,6 +205,17 @@ def test_it_scales_to_zero_after_an_idle_hour_if_allowed_and_wakes_for_one_reque
     with closing(restarted(platform)) as again:
         assert run(30, sleeps, server=again) == 0
         assert run(0, sleeps, server=again, arrivals=1) == 1
+
+
+def test_the_idle_timeout_runs_from_the_last_request_and_not_from_the_end_of_its_minute(run, clock):
+    sleeps = RATE | {"min_replicas": 0, "idle_timeout": "20s", "scale_down_delay": "10s"}
+    run(120, sleeps, arrivals=1, idle_s=0)
+    found = []
+    for idle_s in range(5, 35, 5):
+        clock.advance(seconds=5)
+        found.append(run(0, sleeps, arrivals=1, idle_s=idle_s))
+
+    assert found == [1, 1, 1, 0, 0, 0]
 
 
 def test_a_long_answer_keeps_a_route_awake_and_no_route_sleeps_unless_allowed(run):
