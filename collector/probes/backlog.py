@@ -1,8 +1,13 @@
 """Where a probe's result waits for ClickHouse, which may be down in the same outage as the endpoint."""
 
-from collections.abc import Iterable
-
+from collector.mapping.fill import fill_gaps
+from collector.mapping.history import MappingHistory
+from collector.probes.result import ProbeResult, to_spans
+from store.clickhouse import Store
 from store.ledger import Ledger
+from store.spans import write_spans
+
+_RESULTS_PER_INSERT = 10_000
 
 
 def keep(ledger: Ledger, document: str) -> None:
@@ -10,12 +15,17 @@ def keep(ledger: Ledger, document: str) -> None:
         db.execute("INSERT INTO probe_results (document) VALUES (?)", (document,))
 
 
-def waiting(ledger: Ledger, limit: int) -> dict[int, str]:
-    """The oldest documents, by id."""
-    with ledger.transaction() as db:
-        return dict(db.execute("SELECT id, document FROM probe_results ORDER BY id LIMIT ?", (limit,)))
+def move_to_store(ledger: Ledger, store: Store, mappings: MappingHistory) -> None:
+    """A crash, or two calls at once, may write the same spans again, which changes nothing."""
+    while documents := _oldest(ledger):
+        spans = to_spans(map(ProbeResult.model_validate_json, documents.values()))
+        write_spans(store, fill_gaps(spans, mappings.in_force()))
+        with ledger.transaction() as db:
+            # Another call may have freed an id, and a new result taken it.
+            db.executemany("DELETE FROM probe_results WHERE id = ? AND document = ?", documents.items())
 
 
-def forget(ledger: Ledger, ids: Iterable[int]) -> None:
+def _oldest(ledger: Ledger) -> dict[int, str]:
     with ledger.transaction() as db:
-        db.executemany("DELETE FROM probe_results WHERE id = ?", ((kept,) for kept in ids))
+        query = "SELECT id, document FROM probe_results ORDER BY id LIMIT ?"
+        return dict(db.execute(query, (_RESULTS_PER_INSERT,)))

@@ -7,10 +7,8 @@ import logging
 from dataclasses import dataclass
 from datetime import datetime
 
-from collector.mapping.fill import fill_gaps
 from collector.mapping.history import MappingHistory
 from collector.probes import backlog
-from collector.probes.result import ProbeResult, to_spans
 from collector.probes.send import send_probe
 from collector.probes.settings import Probe
 from core.errors import BadInput
@@ -18,11 +16,8 @@ from core.request import BAD_OUTCOMES, Outcome
 from core.time import Clock
 from store.clickhouse import Store
 from store.ledger import Ledger
-from store.spans import write_spans
 
 log = logging.getLogger(__name__)
-
-_RESULTS_PER_INSERT = 10_000
 
 
 @dataclass(eq=False)
@@ -46,8 +41,4 @@ class Probing:
         self._last_causes[probe.name] = result.cause
 
     def store_results(self, _now: datetime) -> None:
-        """A crash between writing and forgetting writes the same spans again, which changes nothing."""
-        while documents := backlog.waiting(self.ledger, _RESULTS_PER_INSERT):
-            spans = to_spans(map(ProbeResult.model_validate_json, documents.values()))
-            write_spans(self.store, fill_gaps(spans, self.mappings.in_force()))
-            backlog.forget(self.ledger, documents)
+        backlog.move_to_store(self.ledger, self.store, self.mappings)

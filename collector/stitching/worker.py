@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 
 from collector.mapping.history import MappingHistory
+from collector.probes import backlog
 from collector.relations import PARENT_SKEW
 from collector.stitching.graph import Graph
 from collector.stitching.relatives import NewRows, Relatives, changes_near, find_relatives, traces_related_to
@@ -56,6 +57,7 @@ class Stitcher:
         # How long a reader waits. A command that runs by itself waits until the work is done.
         self.patience_s: float | None = None
         self._store = store
+        self._ledger = ledger
         self._mappings = mappings
         self._losses = losses
         self._feed = ChangeFeed(store, ledger, "stitching", _WATCHED)
@@ -137,6 +139,9 @@ class Stitcher:
         self._worker.shutdown(cancel_futures=True)
 
     def _pass(self) -> None:
+        # Without its probe, a gateway's span would count as traffic. The probes' own job reports a failure.
+        with suppress(Exception):
+            backlog.move_to_store(self._ledger, self._store, self._mappings)
         self._store.try_flush()
         try:
             for changes in self._feed.in_batches(_ROWS_PER_CHECKPOINT):

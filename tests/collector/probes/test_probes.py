@@ -191,6 +191,17 @@ def test_the_engines_span_for_a_probe_is_not_traffic(llm, platform, configure, a
         assert api.get("/api/v1/stats", params=where).json()["groups"][0]["requests"] == 0
 
 
+def test_a_gateways_span_is_not_traffic_while_its_probes_result_waits(llm, platform, configure, api, clock):
+    configure(f"probes: [{{name: chat, url: '{llm.url}', model: http_503}}]")
+    platform.probing.probe(platform.config.probes[0], clock())
+    _, trace_id, parent_id, _ = llm.exchanges[0].headers["traceparent"].split("-")
+    ids = {"trace_id": bytes.fromhex(trace_id), "parent_id": bytes.fromhex(parent_id)}
+    put(platform.store, [request(clock(), layer="gateway", outcome="rejected", e2e_ms=1, **ids)])
+
+    assert api.get("/api/v1/stats").json()["groups"][0]["requests"] == 0
+    assert probe_groups(api)[0]["requests"] == 1
+
+
 def test_a_probe_with_a_wrong_key_fails_its_job(llm, platform, configure, api):
     configure(f"probes: [{{name: chat, url: '{llm.url}', model: http_401}}]")
 
