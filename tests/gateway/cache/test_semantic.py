@@ -158,6 +158,9 @@ def test_the_guards_part_every_known_pair_with_different_answers():
         ("Translate: no, thanks", "Translate: no", False),
         ("Spell 'I can't'", "Spell 'I cannot'", False),
         ("Explain git add .", "Explain git add", False),
+        ("Tell me the capital of France.", "Which is the capital of france?", True),
+        ("Is it safe in pregnancy?", "Is it safe for pregnancy?", False),
+        ("What does rm -rf /tmp/x do?", "What does rm -rf / tmp/x do?", False),
         ("MW in watts", "mW in watts", False),
         ("if a\n  b", "if a\nb", False),
     ],
@@ -188,5 +191,5 @@ def test_the_published_rates_hold(model_folder):
     kinds = [kind for kind, *_ in hits(scored, DEFAULT)]
 
     # Processors round a quantised model's sums differently.
-    assert kinds.count("same") == pytest.approx(12, abs=1)
-    assert len(kinds) - kinds.count("same") == pytest.approx(3, abs=2)
+    assert kinds.count("same") == pytest.approx(25, abs=1)
+    assert len(kinds) - kinds.count("same") == pytest.approx(7, abs=2)
