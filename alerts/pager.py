@@ -18,6 +18,9 @@ from core.selection import Match
 from store.ledger import Ledger
 
 _MAX_CONFINED = 100
+# These readings sound like an all-clear, but do not end a wait.
+_LULLS = (Judgement.MENDED, Judgement.NO_NEWS)
+_STILL_PENDING = "It stays pending because the trouble was recent, and fires if that resumes"
 
 
 def alert_key(policy: RulePolicy, labels: Labels) -> str:
@@ -52,6 +55,8 @@ class RuleReading:
             latest = finding if self.verdict is Judgement.BREACHED else before.finding
             kept = {"endpoint": before.finding.endpoint, "causes": finding.causes or before.finding.causes}
             finding, subject = latest.model_copy(update=kept), before.subject
+        if progress.state is State.PENDING and self.verdict in _LULLS:
+            finding = finding.model_copy(update={"summary": f"{finding.summary}. {_STILL_PENDING}"})
         alert = Alert(
             key=self.key,
             rule=policy.name,

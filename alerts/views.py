@@ -88,11 +88,13 @@ class MatchedAlert(BaseModel):
     rule: str
     labels: Labels
     state: State
-    # False if it is about other requests too: it is muted only while it fires for the silenced ones alone.
+    # False before the silence begins. False too if it is about other requests as well: then it is muted only
+    # while it fires for the silenced ones alone.
     muted: bool
 
 
 class SilenceView(Silence):
+    in_force: bool
     # The most pressing of the alerts that it bears on now, and how many there are.
     matches: list[MatchedAlert]
     match_count: int
@@ -101,18 +103,21 @@ class SilenceView(Silence):
 
     @classmethod
     def of(cls, silence: Silence, alerts: Iterable[Alert], mutes: Mutes, now: datetime) -> "SilenceView":
+        in_force = silence.starts_at <= now < silence.ends_at
         matches = [
             MatchedAlert(
                 rule=alert.rule,
                 labels=alert.labels,
                 state=alert.progress.state,
-                muted=covered is SilenceReach.ALL or silence.id in mutes.silencing(alert, now),
+                muted=in_force and (covered is SilenceReach.ALL or silence.id in mutes.silencing(alert, now)),
             )
             for alert in alerts
             if now < silence.ends_at and (covered := cover(silence, alert))
         ]
         matches.sort(key=lambda each: (list(State).index(each.state), not each.muted, each.rule))
-        return cls(**dict(silence), matches=matches[:_MAX_LISTED], match_count=len(matches))
+        return cls(
+            **dict(silence), in_force=in_force, matches=matches[:_MAX_LISTED], match_count=len(matches)
+        )
 
 
 class RuleView(BaseModel):

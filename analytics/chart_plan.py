@@ -35,6 +35,7 @@ class Question:
     facet: Facet | None = None
     # Also show the smaller groups that fare much worse than the others.
     outliers: bool = False
+    min_step: timedelta = timedelta(0)
 
     @property
     def period(self) -> Period:
@@ -59,7 +60,7 @@ def plan_chart(store: Store, question: Question, exact_up_to: int | None) -> Pla
     facet = facet_for(labels, question.measures, question.facet)
     needed = (*question.by, "layer", "outcome", "status", *(ATTEMPT_LABELS if is_attempts(facet) else ()))
     facet = replace(facet, labels=list(dict.fromkeys(needed)), measures=question.measures, worst=())
-    step = step_for(period) if question.over_time else None
+    step = max(step_for(period), question.min_step) if question.over_time else None
     if exact_up_to is None or not facet.name or not holds_more_than(store, [period], exact_up_to):
         return Plan(facet, Cover([], [period]), step)
     if step is None:

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from core.fields import USAGE
-from core.request import BAD_OUTCOMES, CACHE_HITS, Measure, Outcome, cache_base
+from core.request import BAD_OUTCOMES, CACHE_HITS, CACHED_ANSWERS, Measure, Outcome, cache_base
 
 # Labels that charts can group by, beside the fields of a request.
 PROMPT_SIZE = "prompt_size"
@@ -25,6 +25,8 @@ PROMPT_SIZES = {
 }
 BUILT_IN_HOPS = ("retries", "queue", "prefill", "generation")
 PERCENTILES = (50, 95, 99)
+# The caches inside a model's server, which reuse the start of a prompt.
+PREFIX_CACHES = tuple(layer for layer in CACHE_HITS if layer not in CACHED_ANSWERS)
 
 
 def ratio(part: float | None, whole: float | None) -> float | None:
@@ -71,7 +73,8 @@ class Figures(BaseModel):
     cost: float | None
     cost_per_ok: float | None
     cache_hit_rate: float | None
-    cache_layer_rates: dict[str, float]
+    # The prompt and template caches are null unless a backend reports on them.
+    cache_layer_rates: dict[str, float | None]
     preemptions: int | None
     preempted_share: float | None
     deadlines: Deadlines | None
@@ -88,7 +91,8 @@ class Group(BaseModel):
     figures: Figures
     # One for each of the chart's times, null where no request ended.
     points: list[Figures | None]
-    # How much sooner its median first token comes than that of the baseline group.
+    # How much sooner its median first token comes than that of the baseline group. For the prompt and
+    # template caches the queue wait is taken out of both, and it is null unless the chart is exact.
     ttft_saved_ms: float | None = None
 
 
@@ -137,6 +141,11 @@ def figures_of(
     knows_cache = sums.get("knows_cache")
     hits = {layer: sums[f"{layer}_hits"] for layer in CACHE_HITS} if knows_cache else {}
     cacheable = cache_base(sum(hits.values()), knows_cache or 0, sums.get("metered") or 0)
+    usage = {name: sums.get(name) for name in USAGE}
+    # A stored answer states that it used no tokens, which says nothing of the backends' caches.
+    if not usage["cached_tokens"] and any(hits.get(layer) for layer in CACHED_ANSWERS):
+        usage["cached_tokens"] = None
+    knows_prefixes = usage["cached_tokens"] is not None or any(hits.get(layer) for layer in PREFIX_CACHES)
     return Figures(
         requests=sums["requests"],
         requests_per_minute=ratio(sums["requests"] * 60, seconds),
@@ -145,11 +154,14 @@ def figures_of(
         error_rate=ratio(errors, errors + sums[Outcome.OK]),
         status_429=sums["status_429"],
         status_429_share=ratio(sums["status_429"], sums["requests"]),
-        **{name: sums.get(name) for name in USAGE},
+        **usage,
         output_tokens_per_s=ratio(sums.get("output_tokens"), seconds),
         cost_per_ok=ratio(sums.get("cost"), sums[Outcome.OK]),
         cache_hit_rate=ratio(sum(hits.values()), cacheable),
-        cache_layer_rates={layer: count / cacheable for layer, count in hits.items()},
+        cache_layer_rates={
+            layer: count / cacheable if knows_prefixes or layer in CACHED_ANSWERS else None
+            for layer, count in hits.items()
+        },
         preemptions=sums.get("preemptions"),
         preempted_share=ratio(sums.get("preempted"), sums.get("knows_preemptions")),
         deadlines=_deadlines(sums) if sums.get("with_deadline") else None,

@@ -7,7 +7,7 @@ BLUE, ORANGE, GREEN, PINK = "#2B8CCB", "#E69F00", "#009E73", "#CC79A7"
 RED, SKY, VIOLET, OLIVE = "#D55E00", "#7CC7F2", "#7B62D6", "#A39B2A"
 BROWN, GREY, PALE_GREY = "#8C5A3C", "#7D8590", "#B4BAC2"
 PALE_BLUE = "rgba(43, 140, 203, 0.22)"
-SHADES = {"incident": "rgba(220, 60, 30, 0.26)", "maintenance": "rgba(128, 136, 150, 0.28)"}
+SHADES = {"incident": "#DC3C1E", "maintenance": "#808896"}
 NOT_SET, OTHER = "(not set)", "(other)"
 
 # Red is kept for limits and failures.

@@ -15,6 +15,9 @@ from dashboards.palette import colours as colours
 from dashboards.view import View
 
 HEIGHT = 280
+# Room for the usual labels and one row of legend. Plotly draws a chart again for each that lacks it.
+_MARGINS = {"l": 72, "r": 8, "t": 44, "b": 64}
+_STRIP_PX = 5
 _DASHES = ("dash", "dot", "dashdot", "longdash")
 LOG_TICKS = [digit * 10**power for power in range(-1, 8) for digit in (1, 3)]
 # Charts of longer ranges have no point within the hour that the clocks repeat.
@@ -44,11 +47,17 @@ def middles(view: View, starts: Sequence[str]) -> list[str]:
 
 
 def plain_figure(x_title: str, y_title: str, height: int = HEIGHT) -> go.Figure:
+    above_strips = 1 + len(palette.SHADES) * _STRIP_PX / (height - _MARGINS["t"] - _MARGINS["b"])
     layout = {
         "height": height,
-        # Room for the usual labels and one row of legend. Plotly draws a chart again for each that lacks it.
-        "margin": {"l": 72, "r": 8, "t": 44, "b": 64},
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "traceorder": "normal"},
+        "margin": _MARGINS,
+        "legend": {
+            "orientation": "h",
+            "x": 0,
+            "y": above_strips,
+            "yanchor": "bottom",
+            "traceorder": "normal",
+        },
         "xaxis": {"title": {"text": x_title, "font": {"size": 12}, "standoff": 6}},
         "yaxis": {
             "title": {"text": y_title, "font": {"size": 12}, "standoff": 14},
@@ -63,14 +72,19 @@ def plain_figure(x_title: str, y_title: str, height: int = HEIGHT) -> go.Figure:
 
 
 def time_figure(view: View, y_title: str, height: int = HEIGHT) -> go.Figure:
-    """An empty chart of the view's range, with incidents and maintenance shaded. `ui.title` has the key."""
+    """An empty chart of the view's range, with incidents and maintenance marked. `ui.title` has the key.
+
+    Each kind has a strip above the plot. Shading over or under the marks would change their colours.
+    """
     figure = plain_figure(f"Time ({axis_zone(view)})", y_title, height)
     shapes = []
     for shade in view.context["shades"]:
         colour = palette.SHADES[shade["kind"]]
         start, end = local_times(view, (shade["start"], shade["end"]))
+        low_px = 1 + list(palette.SHADES).index(shade["kind"]) * _STRIP_PX
         shapes.append(
-            {"type": "rect", "x0": start, "x1": end, "y0": 0, "y1": 1, "yref": "paper"}
+            {"type": "rect", "x0": start, "x1": end, "y0": low_px, "y1": low_px + _STRIP_PX - 1}
+            | {"yref": "paper", "ysizemode": "pixel", "yanchor": 1}
             # The outline keeps a short one visible in a long range.
             | {"fillcolor": colour, "line": {"width": 1, "color": colour}, "name": shade["kind"]}
         )

@@ -151,7 +151,8 @@ def _follow(key: str, view: View, times: list[str], lines: Sequence[Line]) -> No
             groups = view.get("/charts/figures", by=name, groups=_MAX_GROUPS, **period)["groups"]
             found = [each["key"][name] or "" for each in groups if not each["other"]]
             filters = {name: [value for value in found if value not in shown]}
-        url.go_to("requests", {**period, **filters, "list": line.quantity.listing})
+        # A page may have narrowed the view beyond what the URL says.
+        url.go_to("requests", {**period, **view.filters, **filters, "list": line.quantity.listing})
 
 
 def basis(chart: Json, measure: str | None = None) -> str:
@@ -164,11 +165,11 @@ def basis(chart: Json, measure: str | None = None) -> str:
 
 
 def explain_missing(view: View, what: str, attribute: str) -> None:
-    """For a measure that only successful requests have."""
+    """For what a failed request may well lack, however it is instrumented."""
     if view.get("/charts/figures")["total"]["figures"]["outcomes"].get("ok"):
         ui.missing(what, attribute)
     else:
-        ui.notice("None of these requests succeeded, so there is nothing to time.", "warn")
+        ui.notice("None of these requests succeeded, so there is nothing to measure.", "warn")
 
 
 def percentiles_by_group(view: View, chart: Json, measure: str, level: str, key: str, **options: Any) -> None:

@@ -15,6 +15,7 @@ from dashboards.client import sentence
 Tone = Literal["good", "warn", "bad", "plain"]
 # Colour is never the only sign.
 _SIGNS = {"good": "✓", "warn": "!", "bad": "✕", "plain": "•"}
+_COLUMNS_ON_A_PHONE = 3
 
 
 @dataclass(frozen=True)
@@ -114,13 +115,15 @@ def table(rows: Sequence[Mapping[str, Cell]], *, text_columns: int = 1) -> None:
     def line(tag: str, cells: Sequence[Cell]) -> str:
         kinds = ["tm-text" if index < text_columns else "tm-figure" for index in range(len(cells))]
         inner = (
-            f'<{tag} class="{kind}">{_html(cell)}</{tag}>' for kind, cell in zip(kinds, cells, strict=True)
+            f'<{tag} class="{kind}" data-heading="{escape(heading)}">{_html(cell)}</{tag}>'
+            for kind, heading, cell in zip(kinds, rows[0], cells, strict=True)
         )
         return f"<tr>{''.join(inner)}</tr>"
 
     body = "".join(line("td", list(row.values())) for row in rows)
     head = line("th", list(rows[0]))
-    st.html(f'<div class="tm-table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>')
+    classes = "tm-table tm-wide" if len(rows[0]) > _COLUMNS_ON_A_PHONE else "tm-table"
+    st.html(f'<div class="{classes}"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>')
 
 
 def alert(badge: Badge, name: str, details: str, *lines: str) -> None:

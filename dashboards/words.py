@@ -112,7 +112,10 @@ def field(name: str) -> str:
 
 
 def without_flags(advice: str) -> str:
-    """The API words its advice for the command line. Here the same things are controls."""
+    """The API words its advice for the command line and for JSON. Here the same things are controls."""
+    advice = re.sub(
+        r"(^|; )rule(?:\.(\w+))?: ", lambda at: f"{at[1]}“{field(at[2])}”: " if at[2] else at[1], advice
+    )
     advice = re.sub(r"--where(?: \w+=[\w-]+)?", "a filter", advice).replace(
         "--from and --to", "the time range"
     )

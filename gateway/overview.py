@@ -10,10 +10,13 @@ from gateway.reports import BackendReport, Health, RouteReport
 from gateway.roster import Heard, RollCall
 from gateway.settings import ANY_MODEL
 
+# The row that the least urgent priorities share, where there are too many to report.
+OTHER_PRIORITIES = "(other)"
+
 
 class QueueState(BaseModel):
     route: str
-    # Null in the one row of a route that has no queue, or none that is known.
+    # Null for all of them: with no filter by priority, a route whose queue is empty or unknown has one row.
     priority: str | None = None
     waiting: int | None = None
     longest_wait_ms: float | None = None
@@ -62,11 +65,7 @@ def _gateway(name: str, heard: Heard, filters: Match, *, reporting: bool) -> Gat
         name=name,
         reporting=reporting,
         reported_at=heard.at,
-        queues=[
-            queue
-            for route in routes
-            for queue in (_queues(route, filters) if reporting else [QueueState(route=route.name)])
-        ],
+        queues=[queue for route in routes for queue in _queues(route, filters, reporting=reporting)],
         backends=[
             _backend(each, heard.at) if reporting else BackendState(name=each.name, slots=each.slots)
             for each in heard.report.backends
@@ -75,17 +74,23 @@ def _gateway(name: str, heard: Heard, filters: Match, *, reporting: bool) -> Gat
     )
 
 
-def _queues(route: RouteReport, filters: Match) -> list[QueueState]:
-    return [
-        QueueState(
+def _queues(route: RouteReport, filters: Match, *, reporting: bool) -> list[QueueState]:
+    """A priority that is asked for always has a row of its own."""
+    rows: dict[str | None, QueueState] = {
+        each.priority: QueueState(
             route=route.name,
             priority=each.priority,
             waiting=each.waiting,
             longest_wait_ms=1000 * each.longest_wait_s,
         )
         for each in route.queues
-        if may_overlap({"priority": [each.priority]}, filters)
-    ] or [QueueState(route=route.name, waiting=0)]
+        if reporting
+    }
+    unlisted = 0 if reporting and OTHER_PRIORITIES not in rows else None
+    return [
+        rows.get(priority) or QueueState(route=route.name, priority=priority, waiting=unlisted)
+        for priority in filters.get("priority") or list(rows) or [None]
+    ]
 
 
 def _backend(backend: BackendReport, at: datetime) -> BackendState:

@@ -6,13 +6,13 @@ from collections import defaultdict
 from core.priorities import rank
 from core.request import MAX_LABEL_CHARS
 from gateway.fleet import LiveFleet
+from gateway.overview import OTHER_PRIORITIES
 from gateway.reports import BackendReport, Demand, GatewayReport, Health, QueueReport, RouteReport
 from gateway.routes import LiveRoute
 from gateway.upstream import Upstream
 
 # Callers can make up priorities, so the least urgent beyond these share a row.
 _MAX_PRIORITIES = 20
-_OTHER = "(other)"
 
 
 class StatusReader:
@@ -48,7 +48,7 @@ def _queues(route: LiveRoute, now_s: float) -> list[QueueReport]:
         arrivals_s[job.labels["priority"]].append(job.ticket.arrived_s)
     rows = sorted(arrivals_s.items(), key=lambda row: (rank(row[0]), row[0]))
     if rest := [at_s for _, times_s in rows[_MAX_PRIORITIES:] for at_s in times_s]:
-        rows[_MAX_PRIORITIES:] = [(_OTHER, rest)]
+        rows[_MAX_PRIORITIES:] = [(OTHER_PRIORITIES, rest)]
     return [
         QueueReport(
             priority=priority[:MAX_LABEL_CHARS], waiting=len(times_s), longest_wait_s=now_s - min(times_s)

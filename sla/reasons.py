@@ -55,6 +55,12 @@ def describe(doubt: Doubt, terms: Terms) -> str:
             return f"There is no complete record of the requests for {lasted} ({when})."
         case DoubtKind.LOST:
             return f"Records of requests were refused, dropped or damaged for {lasted} ({when})."
+        case DoubtKind.SILENCE if doubt.minutes < 1:
+            # No contract doubts so short a silence for its own sake.
+            return (
+                f"No request of this contract was seen for {lasted} ({when}), as part of a longer silence. "
+                "The rest of it has no complete record, or is outside the service hours."
+            )
         case DoubtKind.SILENCE:
             return (
                 f"No request of this contract was seen for {lasted} ({when}). A dead service, or missing "

@@ -32,7 +32,7 @@ _MIN_REQUESTS = 10
 _MOSTLY_BAD = 0.5
 _STATES = {
     Judgement.CLEAR: "is not burning its budget fast",
-    Judgement.MENDED: "has stopped burning its budget fast",
+    Judgement.MENDED: "burned its budget fast, but not in its latest requests",
     Judgement.TOO_FEW: "has too few requests that count towards it",
     Judgement.VOID: "does not apply at this time",
 }

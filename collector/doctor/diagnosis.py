@@ -63,7 +63,7 @@ _TOO_MANY_SOURCES = Finding(
     code="too_many_sources",
     about=ALL_TRAFFIC,
     message=f"Only the {MAX_SOURCES} largest sources were examined.",
-    fix="Keep ids out of service.name, or choose some with --where service=NAME.",
+    fix="Keep ids out of service.name, or filter by service to examine the rest.",
 )
 
 

@@ -8,6 +8,11 @@ from collector.doctor.queries import HAS, Need, SourceCounts, Supply
 from collector.doctor.report import Finding, Level, counted, share_of
 from collector.doctor.sources import ENOUGH_COVERAGE
 
+_IDLE_OR_MISSPELT = (
+    "If it was only idle, examine a longer range. "
+    "Otherwise compare its match with the labels that requests have."
+)
+
 
 @dataclass(frozen=True)
 class Check:
@@ -33,14 +38,13 @@ def examine_check(check: Check, supply: Supply, sources: Sequence[SourceCounts])
         yield finding(
             check.level,
             "unmeasurable",
-            f"No request matches {conditions}, so it can never be measured."
+            f"No request in this range matches {conditions}, so it cannot be measured here."
             + "".join(f" No request has a {name}." for name in absent),
-            how_to_send(absent[0]) if absent else "Compare its match with `tailmark stats --by FIELD`.",
+            how_to_send(absent[0]) if absent else _IDLE_OR_MISSPELT,
         )
     elif field and not supply.measurable:
-        message = (
-            f"None of its {counted(supply.matching, 'request')} has {field}, so it can never be measured."
-        )
+        requests = counted(supply.matching, "request")
+        message = f"None of its {requests} in this range has {field}, so it cannot be measured here."
         yield finding(check.level, "unmeasurable", message, how_to_send(field))
     elif field and check.level != Level.INFO and supply.measurable < ENOUGH_COVERAGE * supply.eligible:
         message = (

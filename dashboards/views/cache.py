@@ -30,7 +30,9 @@ def render(view: View, if_none: str = "") -> None:
         if if_none:
             ui.notice(if_none)
         else:
-            ui.missing("a cache result", "tailmark.cache or gen_ai.usage.cache_read.input_tokens")
+            timeline.explain_missing(
+                view, "a cache result", "tailmark.cache or gen_ai.usage.cache_read.input_tokens"
+            )
         return
     rates = total["cache_layer_rates"]
     ui.tiles(
@@ -49,6 +51,7 @@ def render(view: View, if_none: str = "") -> None:
             colour,
             chart["total"]["points"],
             timeline.share("Hit rate (%)", partial(_layer_rate, layer)),
+            {"cache": layer},
         )
         for layer, colour in _LAYERS.items()
     ]
@@ -56,7 +59,10 @@ def render(view: View, if_none: str = "") -> None:
     layers = asked.result()
     ui.heading(
         "Time to first token saved",
-        f"{timeline.basis(layers, 'ttft')} The median miss less the median hit, whose prompts may differ.",
+        f"{timeline.basis(layers, 'ttft')} The saving is the median TTFT of the misses less that of the "
+        "hits, whose prompts may differ. A hit in the prompt or template cache still has to queue, so for "
+        "those two any reported queue wait is taken out first."
+        + ("" if layers["exact"] else " That needs exact percentiles, so choose a shorter range."),
     )
     sections.group_table(
         layers,

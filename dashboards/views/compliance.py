@@ -94,6 +94,7 @@ def _period_row(period: ContractPeriod, report: Json, objectives: list[str]) -> 
         return ui.Badge(text, "bad") if result and result["status"] == "breached" else text
 
     edition = f"revision {period.revisions[0]['revision']}" if period.issued else "not issued"
+    edition += "; requests expired" if period.expired_before else ""
     coverage = report["coverage"]
     return {
         "Period": period.month + (" so far" if report["in_progress"] else ""),
@@ -109,6 +110,13 @@ def _period_row(period: ContractPeriod, report: Json, objectives: list[str]) -> 
 
 def _period(view: View, period: ContractPeriod, standings: list[Json]) -> None:
     issued, today = period.issued, period.today
+    if period.expired_before:
+        effect = "The statement stands, and cannot be revised." if issued else "The figures below lack them."
+        ui.notice(
+            f"The requests from before {words.moment(period.expired_before, view.zone)} have expired: "
+            f"store.retention deleted them. {effect}",
+            "plain" if issued else "warn",
+        )
     if issued:
         ui.heading(
             f"Objectives in {period.month}", f"As issued in revision {period.revisions[0]['revision']}."

@@ -9,7 +9,6 @@ from dashboards import palette, sections, timeline, ui, words
 from dashboards.view import View, current_view
 from dashboards.views import cache, gateway_now
 
-_LAYER: dict[str, str | None] = {"layer": "gateway"}
 _NO_CACHE = (
     "None of these requests has a cache result. That takes a backend that reports cached tokens, "
     "or a route with a cache key."
@@ -108,7 +107,7 @@ def _shares(
 ) -> list[timeline.Line]:
     """Each name is also that of a list on the Requests page."""
     return [
-        timeline.Line(label, colour, points, timeline.share("Share (%)", partial(read, name), name), _LAYER)
+        timeline.Line(label, colour, points, timeline.share("Share (%)", partial(read, name), name))
         for name, (label, colour) in named.items()
     ]
 
@@ -170,7 +169,7 @@ def _predictions(view: View) -> None:
         f"by a deadline, a timeout or an impatient caller count as the slowest. {timeline.basis(chart)}",
     )
     medians = [
-        timeline.Line(label, colour, chart["points"], _median(name), _LAYER)
+        timeline.Line(label, colour, chart["points"], _median(name))
         for name, label, colour in (
             ("predicted_ms", "Predicted", palette.GREY),
             ("actual_ms", "Actual", palette.BLUE),

@@ -4,7 +4,7 @@ import streamlit as st
 
 from core import wording
 from core.api_client import Json
-from dashboards import ui, words
+from dashboards import palette, ui, words
 from dashboards.view import View
 
 _HEALTH = {
@@ -63,14 +63,15 @@ def _gateway(view: View, gateway: Json) -> None:
             ui.notice("None of its backends matches these filters.")
         if any(backend["health"] in ("resting", "out") for backend in gateway["backends"]):
             ui.note(
-                "One that rests lacked capacity. One that is out has failed, and is let back when it answers."
+                "A resting backend refused a request because it was full, so it gets none for a short while. "
+                "A backend that is out kept failing or hung, and gets requests again once it answers."
             )
 
 
 def _queue_row(queue: Json) -> dict[str, ui.Cell]:
     return {
         "Route": queue["route"],
-        "Priority": queue["priority"] or "All",
+        "Priority": "All" if queue["priority"] is None else queue["priority"] or palette.NOT_SET,
         "Waiting": _HEALTH["unknown"] if queue["waiting"] is None else words.count(queue["waiting"]),
         "Longest wait": words.milliseconds(queue["longest_wait_ms"]),
     }
@@ -107,10 +108,17 @@ def _slots(backend: Json) -> ui.Cell:
 def _replicas(routes: Json) -> None:
     if not routes:
         return
-    ui.heading("Desired replicas", "For an autoscaler, from all of a route’s traffic in the last minute.")
+    ui.heading(
+        "Desired replicas",
+        "For an autoscaler, from all of a route’s traffic in the last minute. A request that was refused "
+        "because its key was over a limit does not count, as more replicas would not have helped it.",
+    )
     for name, route in routes.items():
+        refused = route["refused_last_minute"]
         details = (
-            "" if route["waiting"] is None else f"{words.requests(route['refused_last_minute'])} refused"
+            ""
+            if refused is None
+            else f"{words.requests(refused)} refused for lack of capacity in the last minute"
         )
         replicas = ui.Badge(wording.count(route["desired_replicas"], "replica"))
         ui.alert(replicas, name, details, " ".join(route["reasons"]))

@@ -162,7 +162,7 @@ def _causes(view: View) -> None:
 def _cold_starts(view: View, chart: Json) -> None:
     ui.heading("Cold starts", timeline.basis(chart, "ttft"))
     if sections.is_unset(chart):
-        ui.missing("a cold-start flag", "tailmark.cold_start")
+        timeline.explain_missing(view, "a cold-start flag", "tailmark.cold_start")
         return
     number = timeline.Quantity(
         "Requests",

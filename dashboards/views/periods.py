@@ -1,6 +1,7 @@
 """One period of a contract, as it was issued or as its requests stand today."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from decimal import Decimal
 from urllib.parse import quote
 
@@ -18,6 +19,8 @@ class ContractPeriod:
     # The statement of the newest, and today's verdict. Either may be missing.
     issued: Json | None
     today: Json | None
+    # Set if retention has deleted some of its requests: those from before this time.
+    expired_before: str | None
 
     @property
     def path(self) -> str:
@@ -42,16 +45,26 @@ def read_periods(
 ) -> list[ContractPeriod]:
     """The newest first. An issued statement outlives its requests."""
     reports = {each["month"]: each["report"] for each in standings}
+    expired_before = view.api.get("/charts/expiry")["expired_before"]
     periods = []
     for month in sorted({*reports, *(each["month"] for each in revisions)}, reverse=True):
         own = [each for each in revisions if each["month"] == month]
         issued = (
             view.api.get(statement_path(contract, month), {"revision": own[0]["revision"]}) if own else None
         )
-        periods.append(
-            ContractPeriod(contract, month, own, issued and _as_report(issued), reports.get(month))
-        )
+        today = reports.get(month)
+        cutoff = expired_before if _begins_before(issued or today, expired_before) else None
+        if issued and cutoff:
+            # What is left of the requests can neither contradict the statement nor revise it.
+            today = None
+        periods.append(ContractPeriod(contract, month, own, issued and _as_report(issued), today, cutoff))
     return periods
+
+
+def _begins_before(report: Json | None, instant: str | None) -> bool:
+    if not (report and instant):
+        return False
+    return datetime.fromisoformat(report["period"]["start"]) < datetime.fromisoformat(instant)
 
 
 def _as_report(statement: Json) -> Json:

@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from core import wording
 from core.api_client import Json
 from dashboards import palette, sections, timeline, ui, words
 from dashboards.view import View, current_view
@@ -50,12 +51,15 @@ def _by_priority(view: View) -> None:
     timeline.percentiles_by_group(view, chart, "queue_wait", "p95", "wait")
     left, right = st.columns(2, gap="medium")
     with left:
-        ui.heading("Errors", "Failures that are the service’s own, over those and the successes.")
+        ui.heading(
+            "Errors",
+            "The share of requests that failed, leaving out callers’ own errors and cancellations.",
+        )
         timeline.draw(view, chart, timeline.by_group(chart, timeline.ERROR_RATE), "errors")
     with right:
         ui.heading("Preemptions", timeline.basis(chart))
         if chart["total"]["figures"]["preemptions"] is None:
-            ui.missing("a count of preemptions", "tailmark.preemptions")
+            timeline.explain_missing(view, "a count of preemptions", "tailmark.preemptions")
         else:
             timeline.draw(view, chart, timeline.by_group(chart, _PREEMPTIONS), "preemptions", stacked=True)
     sections.group_table(
@@ -159,12 +163,15 @@ def _starvation(view: View) -> None:
     found = asked.result()
     ui.heading(
         "Starved",
-        f"In an interval of {words.span(found['step_s'])} with {found['min_requests']} requests or more, the "
-        f"P95 queue wait was above {words.milliseconds(found['wait_ms'])}, or over "
-        f"{words.share(found['unserved_share'])} were rejected or timed out.",
+        f"A group is starved in an interval of {words.span(found['step_s'])} if its P95 queue wait is above "
+        f"{words.milliseconds(found['wait_ms'])}, or if over {words.share(found['unserved_share'])} of its "
+        f"requests are rejected or time out. It takes {found['min_requests']} requests to judge an interval.",
     )
-    if not found["groups"]:
-        ui.notice("No group meets that test in this range.")
+    if found["unjudged"]:
+        names = wording.listed([words.group(group) for group in found["unjudged"]])
+        ui.notice(f"Too few requests with a queue wait to judge: {names}. These may be starved.", "warn")
+    elif not found["groups"]:
+        ui.notice("No group was starved in this range.")
     about = "" if found["exact"] else "≈ "
     ui.table(
         [

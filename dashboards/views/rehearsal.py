@@ -73,7 +73,9 @@ def _rehearsal_chart(view: View, rule: Json, episodes: list[Json]) -> None:
         for each in episodes
     ]
     shaded = replace(view, context=view.context | {"shades": shades})
-    ui.note(f"Shaded where it would have been firing. {timeline.basis(chart, measure)}")
+    ui.note(
+        f"A red strip above the chart marks when it would have been firing. {timeline.basis(chart, measure)}"
+    )
     if measure:
         timeline.all_percentiles(shaded, chart, measure, "rehearsal")
     else:

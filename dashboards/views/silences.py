@@ -1,7 +1,5 @@
 """The silences, and the form that adds one."""
 
-from datetime import datetime
-
 import streamlit as st
 
 from core.api_client import Json
@@ -16,13 +14,11 @@ def render(view: View) -> None:
     if view.is_admin:
         _form(view)
     with listed:
-        answer = view.api.get("/alerts/silences")
-        now = datetime.fromisoformat(view.context["now"])
-        waiting = [each for each in answer["silences"] if datetime.fromisoformat(each["starts_at"]) > now]
-        if len(waiting) == len(answer["silences"]):
+        silences = view.api.get("/alerts/silences")["silences"]
+        if not any(silence["in_force"] for silence in silences):
             ui.notice("No silence is in force.")
-        for silence in answer["silences"]:
-            _card(view, silence, has_begun=silence not in waiting)
+        for silence in silences:
+            _card(view, silence)
 
 
 def add_silence(view: View, match: Json, duration: str, reason: str, author: str = "") -> bool:
@@ -44,7 +40,8 @@ def add_silence(view: View, match: Json, duration: str, reason: str, author: str
     return False
 
 
-def _card(view: View, silence: Json, *, has_begun: bool) -> None:
+def _card(view: View, silence: Json) -> None:
+    has_begun = silence["in_force"]
     match = words.labels({name: " or ".join(values) for name, values in silence["match"].items()})
     start, end = (words.moment(silence[edge], view.zone) for edge in ("starts_at", "ends_at"))
     details = f"until {end} · {_effect(silence)}" if has_begun else f"from {start} until {end}"

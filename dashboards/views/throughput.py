@@ -41,7 +41,7 @@ def _replicas(view: View) -> None:
         return
     ui.heading("Output by replica", f"Tokens are booked when their request ends. {timeline.basis(chart)}")
     if chart["total"]["figures"]["output_tokens"] is None:
-        ui.missing("a count of output tokens", "gen_ai.usage.output_tokens")
+        timeline.explain_missing(view, "a count of output tokens", "gen_ai.usage.output_tokens")
         return
     timeline.draw(view, chart, timeline.by_group(chart, _OUTPUT), "output", stacked=True)
     left, right = st.columns(2, gap="medium")
@@ -129,6 +129,6 @@ def _routes(view: View) -> None:
         chart = asked[field].result()
         ui.heading(title, timeline.basis(chart, "ttft"))
         if sections.is_unset(chart):
-            ui.missing(what, f"tailmark.{field}")
+            timeline.explain_missing(view, what, f"tailmark.{field}")
         else:
             sections.group_table(chart, words.field(field), partial(sections.route_cells, chart["exact"]))

@@ -1,9 +1,11 @@
 """Figures for charts. Counts are exact; an answer's `exact` says whether its percentiles are."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
+from pydantic import BaseModel
 
 from analytics import comparisons
 from analytics.chart_plan import Question
@@ -12,12 +14,15 @@ from analytics.extra_work import ExtraWork, read_extra_work
 from analytics.facts import ATTEMPTS, HOPS
 from analytics.figures import HOP, PROMPT_SIZE, Chart, Heatmap, Imbalances
 from analytics.predictions import Predictions, read_predictions
+from analytics.savings import note_time_saved
+from analytics.starvation import MIN_INTERVAL, Starvation, find_starved
 from core.errors import BadInput
 from core.request import Measure
 from core.selection import Selection, check_label, suggestion
+from store.coverage import expired_before
 from tailmark.api import chart_frame
 from tailmark.api.chart_frame import with_chart_range
-from tailmark.api.dependencies import Fresh, Selected
+from tailmark.api.dependencies import Fresh, Reader, Running, Selected
 from tailmark.api.stats import split_fields
 from tailmark.platform import Platform
 
@@ -81,11 +86,10 @@ def figures(
     fields, measured = _fields(by), _measures(measures)
     if baseline is not None and (len(fields) != 1 or Measure.TTFT not in measured):
         raise BadInput("a baseline needs one field in `by`, and ttft among the measures")
-    chart = charting.read(
-        Question(charting.selection, fields, measured, over_time, groups, outliers=outliers)
-    )
+    question = Question(charting.selection, fields, measured, over_time, groups, outliers=outliers)
+    chart = charting.read(question)
     if baseline is not None:
-        comparisons.note_time_saved(chart, baseline)
+        note_time_saved(charting.platform.store, question, chart, baseline)
     return chart
 
 
@@ -131,14 +135,27 @@ def predictions(charting: Charted) -> Predictions:
 
 
 @router.get("/starvation")
-def starvation(charting: Charted, by: By = "request_class") -> comparisons.Starvation:
+def starvation(charting: Charted, by: By = "request_class") -> Starvation:
     """The groups that, in some interval, waited too long or were too often rejected or timed out."""
     settings = charting.platform.config.dashboard
-    chart = charting.read(Question(charting.selection, _fields(by), [Measure.QUEUE_WAIT], True, MAX_GROUPS))
-    return comparisons.find_starved(chart, settings.starved_wait, settings.starved_percent / 100)
+    question = Question(
+        charting.selection, _fields(by), [Measure.QUEUE_WAIT], True, MAX_GROUPS, min_step=MIN_INTERVAL
+    )
+    return find_starved(charting.read(question), settings.starved_wait, settings.starved_percent / 100)
 
 
 @router.get("/imbalance")
 def imbalance(charting: Charted) -> Imbalances:
     """How unevenly output tokens fall on the replicas of each of the 8 busiest models."""
     return read_imbalance(charting.platform.store, charting.selection, charting.exact_up_to)
+
+
+class Expiry(BaseModel):
+    # Null if none has been deleted.
+    expired_before: datetime | None
+
+
+@router.get("/expiry")
+def expiry(platform: Running, _: Reader) -> Expiry:
+    """The time before which `store.retention` has deleted the requests."""
+    return Expiry(expired_before=expired_before(platform.store))

@@ -248,7 +248,9 @@ def add_silence(
         warn(f"Warning: the silence may match nothing: {warning}")
 
 
-def _effect(alert: dict[str, Any]) -> str:
+def _effect(made: dict[str, Any], alert: dict[str, Any]) -> str:
+    if not made["in_force"]:
+        return "none until the silence begins"
     if alert["muted"]:
         return "muted"
     return (
@@ -263,13 +265,15 @@ def _print_matches(made: dict[str, Any]) -> None:
     if not shown:
         print("It matches no alert now.")
         return
-    rows = [[a["rule"], _pairs(a["labels"]), a["state"].replace("_", " "), _effect(a)] for a in shown]
+    rows = [[a["rule"], _pairs(a["labels"]), a["state"].replace("_", " "), _effect(made, a)] for a in shown]
     print_table(["rule", "labels", "state", "effect"], rows)
     if more := made["match_count"] - len(shown):
         print(f"and {more:,} more")
 
 
 def _muting_now(made: dict[str, Any]) -> str:
+    if not made["in_force"]:
+        return "not in force"
     rules = (each["rule"] for each in made["matches"] if each["muted"] and each["state"] == "firing")
     return ", ".join(dict.fromkeys(rules)) or (
         "nothing that fires" if made["matches"] else "matches no alert"

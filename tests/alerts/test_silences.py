@@ -103,6 +103,17 @@ def test_two_silences_hold_an_alert_between_them_and_say_so_at_once(live, api, s
     ] * 2
 
 
+def test_a_silence_that_is_still_to_come_mutes_nothing(live, api):
+    live.traffic(8, outcome="error")
+    run(live, 8)
+    later = {"match": {}, "reason": "upgrade", "starts_at": "2030-01-01", "duration": "1h"}
+
+    made = api.post(f"{ALERTS}/silences", json=later).json()
+
+    assert (made["in_force"], made["matches"][0]["state"]) == (False, "firing")
+    assert not any(each["muted"] for each in made["matches"])
+
+
 def test_a_silence_that_can_match_nothing_is_refused_or_warned_of(live, silence):
     gold = {"name": "gold", "objectives": [{"name": "uptime", "measure": "uptime", "target": 99}]}
     ended, theirs = (

@@ -116,3 +116,17 @@ def test_a_failing_primary_is_named_with_its_errors(live, services):
     live.tick(10)
 
     assert "all failed attempts ended with HTTP 503 on azure big" in first_page(services)
+
+
+def test_an_alert_that_is_pending_after_the_cure_says_why(live, api):
+    live.configure([{"name": "acme", "objectives": [FIRST_TOKEN]}], AT_ONCE | {"burn_rate": {"for": "10m"}})
+    live.traffic(60, start=-60, ttft_ms=300)
+    live.traffic(4, ttft_ms=2500)
+    live.traffic(6, start=4, ttft_ms=300)
+
+    live.tick(4, minutes=2)
+
+    alerts = api.get("/api/v1/alerts").json()["alerts"]
+    (page,) = (each for each in alerts if (each["rule"], each["severity"]) == ("burn-rate", "page"))
+    assert page["state"] == "pending"
+    assert "but not in its latest requests. It stays pending" in page["summary"]

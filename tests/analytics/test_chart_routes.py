@@ -126,6 +126,44 @@ def test_a_period_is_compared_with_the_one_before_and_a_cache_with_its_misses(ap
     }
 
 
+def test_only_a_cache_that_skips_the_queue_is_credited_with_the_queue_wait(api, store, platform, configure):
+    times_ms = {
+        "miss": [(3300, 3000), (5400, 5000), (900, 400), (4600, 4000)],
+        "prompt": [(250, 50)],
+        "template": [(9100, 9000)],
+        "exact": [(5, None)],
+    }
+    put(
+        store,
+        [
+            request(AT, cache=cache, ttft_ms=ttft, **({"queue_wait_ms": wait} if wait else {}))
+            for cache, pairs in times_ms.items()
+            for ttft, wait in pairs
+        ],
+    )
+
+    def saved():
+        groups = get(api, "charts/figures", by="cache", measures="ttft", baseline="miss")["groups"]
+        return {group["key"]["cache"]: group["ttft_saved_ms"] for group in groups}
+
+    assert saved() == {"miss": None, "prompt": 400 - 200, "template": 400 - 100, "exact": 3300 - 5}
+    configure("dashboard: {exact_up_to: 0}")
+    platform.rollups.catch_up()
+    assert saved() == {"miss": None, "prompt": None, "template": None, "exact": pytest.approx(3295, rel=0.01)}
+
+
+def test_the_backends_caches_are_unknown_until_one_reports_on_them(api, store):
+    def seen(tenant):
+        figures = get(api, "charts/figures", where=f"tenant={tenant}")["total"]["figures"]
+        return figures["cache_layer_rates"]["prompt"], figures["cached_tokens"]
+
+    stored_answer = request(AT, tenant="silent", cache="exact", cached_tokens=0)
+    put(store, [stored_answer, request(AT, tenant="silent", cache="miss")])
+    put(store, [request(AT, tenant="reporting", cache="miss", cached_tokens=0)])
+
+    assert (seen("silent"), seen("reporting")) == ((None, None), (0, 0))
+
+
 def test_each_request_is_in_the_heatmap_band_that_holds_its_value(api, store):
     rows = varied_requests(500)
     put(store, rows)
@@ -200,6 +238,22 @@ def test_starvation_is_found_in_one_interval_and_needs_more_than_an_outlier(api,
         "waits": (1, 6000),
         "shed": (1, None),
     }
+
+
+def test_a_short_range_finds_a_small_starved_group_and_names_those_that_it_cannot_judge(api, store):
+    def every(seconds, tenant, **fields):
+        return [request(AT + timedelta(seconds=at), tenant=tenant, **fields) for at in range(0, 600, seconds)]
+
+    put(store, every(15, "chat", queue_wait_ms=13_000) + every(15, "well", queue_wait_ms=1))
+    put(store, every(100, "rare", queue_wait_ms=1) + every(15, "gave-up", outcome="cancelled"))
+    put(store, every(15, "ends-badly", queue_wait_ms=1))
+    put(store, [request(AT + timedelta(minutes=11), tenant="ends-badly", queue_wait_ms=13_000)])
+    short = {"from": AT.isoformat(), "to": (AT + timedelta(minutes=15)).isoformat()}
+
+    found = get(api, "charts/starvation", by="tenant", **short)
+
+    assert [(each["key"]["tenant"], each["intervals"]) for each in found["groups"]] == [("chat", 2)]
+    assert {each["key"]["tenant"] for each in found["unjudged"]} == {"rare", "gave-up", "ends-badly"}
 
 
 def test_imbalance_compares_only_the_replicas_of_one_model(api, store):

@@ -218,6 +218,9 @@ def test_objectives_and_rules_that_the_data_cannot_measure(api, arrive, configur
     }
     assert "2 of 12 requests" in found["objective on-time of acme"]["message"]
     assert "tailmark.team" in found["objective urgent of acme"]["fix"]
+    # The tenant may only have been idle, and the advice is also read on a page with no command line.
+    assert "in this range" in found["objective up of globex"]["message"]
+    assert "a longer range" in found["objective up of globex"]["fix"]
     assert findings(api, params={"where": "tenant=acme"}) == []
 
 

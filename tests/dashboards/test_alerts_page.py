@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from alerts.silencer import Silencer
 from tests.dashboards.test_pages import AT
 from tests.dashboards.test_view import where
 from tests.support.requests import put, request
@@ -76,3 +77,27 @@ def test_a_rehearsal_that_pages_nobody_says_why(visitor, store):
     assert "would have paged" not in visitor.text()
     visitor.press("Rehearse")
     assert "None of these requests has that measure" in visitor.text()
+
+
+def test_a_silence_is_in_force_as_soon_as_it_is_added(visitor, clock):
+    visitor.open("alerts?alerts=Silences")
+    visitor.main.get_by_role("combobox").fill("endpoint=chat")
+    visitor.page.get_by_role("option", name="endpoint=chat").click()
+    visitor.page.keyboard.press("Escape")
+    visitor.main.get_by_role("textbox", name="Reason").fill("known")
+    # Time passes between the start of the drawing and the adding.
+    with pytest.MonkeyPatch.context() as patch:
+        add = Silencer.add
+        patch.setattr(Silencer, "add", lambda *given: (clock.advance(seconds=1), add(*given))[1])
+        visitor.press("Add the silence")
+
+    assert "silenced endpoint=chat" in visitor.text()
+    assert "in force" not in visitor.text()
+
+
+def test_a_mistake_in_a_rehearsal_is_named_by_its_control(visitor):
+    visitor.open("alerts?alerts=Rehearse+a+threshold")
+    visitor.fill("Window", "banana")
+    visitor.press("Rehearse")
+
+    assert "“Window”: 'banana'" in visitor.text()

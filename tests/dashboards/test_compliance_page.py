@@ -6,6 +6,7 @@ import pytest
 
 from core.time import Period
 from store.coverage import record_coverage
+from store.retention import delete_requests_before
 from tests.support.requests import put, request
 
 NOVEMBER = Period(datetime(2026, 11, 1, tzinfo=UTC), datetime(2026, 12, 1, tzinfo=UTC))
@@ -108,3 +109,28 @@ def test_a_tenant_is_not_offered_a_held_statement(visitor, api, november, config
     visitor.main.get_by_text("Not issued. From the requests").wait_for()
     assert "Revision 1" not in visitor.text()
     assert "Signed in as ana (read, for tenant acme)" in visitor.sidebar.inner_text()
+
+
+@pytest.mark.parametrize("cutoff", [OUTAGE + timedelta(hours=15), NOVEMBER.end])
+def test_an_issued_period_whose_requests_expired_says_so_and_offers_no_change(
+    visitor, api, store, november, cutoff
+):
+    record_coverage(store, "test", NOVEMBER)
+    api.post("/api/v1/statements/acme/2026-11/issue").raise_for_status()
+    delete_requests_before(store, cutoff)
+
+    row = opened(visitor)
+
+    assert (row["Statement"], row["Credit"]) == ("revision 1; requests expired", "2,000.00 EUR")
+    assert f"The requests from before {cutoff:%Y-%m-%d} 00:00 have expired" in visitor.text()
+    for absent in ("differ", "Settle a doubt", "Issue a revision", "draft PDF"):
+        assert absent not in visitor.text()
+
+
+def test_no_column_is_off_a_phones_screen(visitor, november):
+    visitor.page.set_viewport_size({"width": 390, "height": 800})
+    opened(visitor)
+
+    edges = visitor.main.locator("td").evaluate_all("all => all.map(td => td.getBoundingClientRect().right)")
+
+    assert 0 < max(edges) <= 390

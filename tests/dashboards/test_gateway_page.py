@@ -15,14 +15,18 @@ def test_now_shows_queues_backends_and_replicas_and_silence_as_unknown(visitor, 
         {"Route": "chat", "Priority": "P0", "Waiting": "3", "Longest wait": "2,000 ms"}
     ]
     assert [visitor.table(1)[0][name] for name in ("Health", "Slots in use")] == ["✓ In", "2 of 8"]
-    assert "3 replicas chat" in visitor.text()
+    assert "3 replicas chat 0 requests refused for lack of capacity" in visitor.text()
+    visitor.open("gateway?priority=P1")
+    assert [visitor.table(0)[0][name] for name in ("Priority", "Waiting")] == ["P1", "0"]
 
     clock.advance(minutes=1)
     visitor.open("gateway")
 
     assert "has stopped reporting" in visitor.text()
     assert (visitor.table(0)[0]["Waiting"], visitor.table(1)[0]["Health"]) == ("! Unknown", "! Unknown")
-    assert "3 replicas chat" in visitor.text()
+    assert "3 replicas chat 0 requests refused for lack of capacity" in visitor.text()
+    visitor.open("gateway?priority=P1")
+    assert [visitor.table(0)[0][name] for name in ("Priority", "Waiting")] == ["P1", "0"]
 
 
 def test_the_tabs_show_the_gateways_requests_in_view_and_a_click_opens_them(visitor, api, store, clock):
@@ -56,3 +60,9 @@ def test_the_tabs_show_the_gateways_requests_in_view_and_a_click_opens_them(visi
 
     assert parse_qs(urlsplit(visitor.page.url).query)["error_type"] == ["queue_full"]
     assert "2 of 2" in visitor.text()
+
+    visitor.open("gateway?from=now-1h&gateway=Cache")
+    visitor.click_point("2026-12-15 11:30:30", 0.25)
+
+    opened = parse_qs(urlsplit(visitor.page.url).query)
+    assert (opened["cache"], opened["layer"]) == (["exact"], ["gateway"])

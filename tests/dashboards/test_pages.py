@@ -121,6 +121,11 @@ def test_an_approximate_percentile_says_so_and_a_priority_keeps_its_colour(
     assert traces["P2"]["y"][-1] is None
     shapes = visitor.main.locator(".js-plotly-plot").first.evaluate("chart => chart.layout.shapes")
     assert [shape["x0"] for shape in shapes if shape["name"] == "maintenance"] == ["2026-12-13 04:00:00"]
+    # Clear of the marks, whose colours it would change.
+    strip, plot = (
+        visitor.main.locator(each).first.bounding_box() for each in (".shapelayer path", ".nsewdrag")
+    )
+    assert strip["y"] + strip["height"] / 2 < plot["y"]
 
     visitor.open("queues?from=now-7d&priority=P2")
     assert (
@@ -151,6 +156,16 @@ def test_one_click_on_a_spike_shows_the_guilty_request_and_its_list_downloads(vi
     assert [row["ttft_ms"] for row in csv.DictReader(download.value.path().read_text().splitlines())] == [
         "9000"
     ]
+
+
+def test_requests_that_all_failed_get_no_advice_to_set_attributes(visitor, store):
+    put(store, [request(AT, outcome="error", output_tokens=None)])
+    for path in ("throughput", "throughput?throughput=Cache"):
+        visitor.open(path)
+        assert ("None of these requests succeeded" in visitor.text(), "Set " in visitor.text()) == (
+            True,
+            False,
+        )
 
 
 def test_names_from_spans_stay_text(visitor, store):

@@ -140,6 +140,17 @@ def test_the_filters_narrow_queues_and_backends(api):
     assert seen("endpoint=other") == ([], 0)
 
 
+def test_a_priority_that_is_asked_for_has_its_own_row_and_is_unknown_if_it_may_be_among_the_rest(api):
+    def seen(*where):
+        return [(each["priority"], each["waiting"]) for each in status(api, *where)["gateways"][0]["queues"]]
+
+    tell(api, report(waiting=3))
+    assert seen("priority=P0", "priority=P1") == [("P0", 3), ("P1", 0)]
+
+    tell(api, report(queues=[{"priority": "(other)", "waiting": 5, "longest_wait_s": 1}]))
+    assert seen("priority=P1") == [("P1", None)]
+
+
 def test_the_servers_own_gateway_and_one_beside_it_both_report(workplace, engines):
     own, other, engine = free_port(), free_port(), engines()
     server = workplace.serve("--proxy", engine.url, f"--gateway-port={own}")

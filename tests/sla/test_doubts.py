@@ -185,6 +185,14 @@ class TestSilence:
 
         assert june(store, FIRST_TOKEN).status == status
 
+    def test_a_sliver_of_it_beside_unmonitored_time_is_not_likened_to_a_dead_service(self, store):
+        put(store, every(60, 0, 601))
+        dark = Period(minute(600) + timedelta(milliseconds=400), minute(MINUTES))
+
+        (sliver,) = (each for each in june(store, dark=[dark]).doubts if each.startswith("No request of"))
+
+        assert ("part of a longer silence" in sliver, "dead service" in sliver) == (True, False)
+
     def test_excluding_a_holiday_settles_the_nights_around_it_too(self, store):
         put(store, around(1080, 11 * 1440 + 540))
         holiday = [adjustment("exclusion", minute(1440), minute(11 * 1440))]
