@@ -177,7 +177,10 @@ class Burn:
                     summary=f"Objective {watched.title} {_STATES.get(verdict, _STATES[Judgement.CLEAR])}"
                 )
             length = WINDOWS[severity][holding[place] - 1].long
-            return AlertFinding(summary=_summary(watched, spending.at(place).over(length), length))
+            window = spending.at(place).over(length)
+            return AlertFinding(
+                summary=_summary(watched, window, length, goes_on=verdict == Judgement.BREACHED)
+            )
 
         policy, labels, where = self._policy(watched, severity), watched.labels, watched.where
         tolerated = signs.ongoing.harmless
@@ -186,12 +189,13 @@ class Burn:
         )
 
 
-def _summary(watched: Watched, window: WindowCounts, length: timedelta) -> str:
+def _summary(watched: Watched, window: WindowCounts, length: timedelta, *, goes_on: bool) -> str:
+    burns, misses = ("burns", "misses") if goes_on else ("burned", "missed")
     target = f"its target of {watched.objective.target.normalize():f}%"
     pace = (
-        f"burns {window.ratio[0] / watched.allowed:,.1f} times what {target} allows"
+        f"{burns} {window.ratio[0] / watched.allowed:,.1f} times what {target} allows"
         if watched.allowed
-        else f"misses {target}"
+        else f"{misses} {target}"
     )
     return (
         f"Objective {watched.title} {pace}: {window.bad[0]:,} of {window.counted[0]:,} requests "

@@ -15,7 +15,9 @@ def render(view: View, report: Json) -> None:
     results = [result for result in report["objectives"] if result["budget"]]
     if not results:
         return
-    ui.heading("Budget burn-down", "Below the dashed line, the budget is overspent. Maintenance is shaded.")
+    ui.heading(
+        "Budget burn-down", "Below the dashed line, the budget is overspent. Grey strips mark maintenance."
+    )
     if len(results) > _MAX_BURN_DOWNS:
         # The overspent come first, so that none is left out unseen.
         results.sort(key=lambda result: result["budget"]["left"] >= 0)

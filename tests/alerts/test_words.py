@@ -120,7 +120,7 @@ def test_a_failing_primary_is_named_with_its_errors(live, services):
 
 def test_an_alert_that_is_pending_after_the_cure_says_why(live, api):
     live.configure([{"name": "acme", "objectives": [FIRST_TOKEN]}], AT_ONCE | {"burn_rate": {"for": "10m"}})
-    live.traffic(60, start=-60, ttft_ms=300)
+    live.traffic(5, start=-5, ttft_ms=300)
     live.traffic(4, ttft_ms=2500)
     live.traffic(6, start=4, ttft_ms=300)
 
