@@ -15,7 +15,7 @@ INSERT INTO spans (
     ended_at, trace_id, span_id, service, role, layer, dialect, endpoint, model, provider, priority, tenant,
     team, feature, request_class, replica, region, pool, outcome, status, queue_wait_us, ttft_us, e2e_us,
     deadline_us, input_tokens, output_tokens, cached_tokens, cache, cost, fallback_tier, hedged, cold_start,
-    streamed, preemptions, stages_us, received_at, written_at
+    streamed, preemptions, stages_us, error_type, predicted_us, wasted_us, received_at, written_at
 )
 WITH
     (salt -> (cityHash64(number, salt) % 1000000 + 0.5) / 1000000) AS uniform,
@@ -53,7 +53,9 @@ SELECT
     if(kind = 6, 300000000, 20000000), prompt, if(ok, answer, NULL), if(ok, cached, NULL), if(ok, hit, ''),
     if(ok, (prompt * 0.6 + answer * 2.4) / 1e6, NULL), if(uniform(13) < 0.004, '1', '0'),
     kind <= 2 AND uniform(14) < 0.02, cold, true, crowded AND uniform(15) < 0.1,
-    map('auth', auth_us, 'routing', routing_us), at, toStartOfMinute(at)
+    map('auth', auth_us, 'routing', routing_us),
+    transform(code, [429, 500], ['queue_full', 'backend_failed'], ''),
+    first_us + toInt64(answer * 16000), if(uniform(13) < 0.004, 500000, 0), at, toStartOfMinute(at)
 FROM numbers({first}, {count})
 """
 

@@ -32,7 +32,7 @@ def _leave_with_parent() -> None:
     os._exit(0)
 
 
-def main() -> None:
+def run(script: Path) -> None:
     threading.Thread(target=_leave_with_parent, daemon=True).start()
 
     from streamlit import net_util
@@ -44,8 +44,8 @@ def main() -> None:
     # Streamlit asks an outside service for this machine's address, and has no option against that.
     net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
     flags = [f"--{name}={value}" for name, value in _OPTIONS.items()]
-    cli.main(["run", str(Path(__file__).with_name("app.py")), *flags, *sys.argv[1:]], prog_name="streamlit")
+    cli.main(["run", str(script), *flags, *sys.argv[1:]], prog_name="streamlit")
 
 
 if __name__ == "__main__":
-    main()
+    run(Path(__file__).with_name("app.py"))

@@ -10,9 +10,12 @@ from tests.support.outside import program
 from tests.support.processes import eventually
 
 LAPTOP = {"width": 1366, "height": 768}
+POLLING_MS = 50
 _FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run"),
     *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    # Under a debugger, which Playwright is, V8 would parse Plotly four more times to find these positions.
+    "--js-flags=--no-enable-lazy-source-positions",
 ]
 # With no graphics card, the pulse of a placeholder takes the processor from the server that it waits for.
 _STILL = """{
@@ -21,14 +24,16 @@ _STILL = """{
     document.adoptedStyleSheets.push(sheet);
 }"""
 _MARK = "() => [...document.querySelectorAll('.tm-drawn')].map(mark => mark.dataset.at).join()"
-# The script has ended anew, nothing is a leftover or a placeholder, and each chart has been plotted.
+# The script has ended anew, nothing is a leftover or a placeholder, and each chart and grid is there.
 _DRAWN = f"""before => {{
     const mark = ({_MARK})();
     return mark && mark !== before && !mark.includes(',')
         && document.querySelector('[data-test-script-state="notRunning"]')
         && !document.querySelector('[data-stale="true"], [data-testid="stSkeleton"]')
         && [...document.querySelectorAll('[data-testid="stPlotlyChart"]')].every(
-            chart => chart.querySelector('.main-svg .xtick'));
+            chart => chart.querySelector('.main-svg .xtick'))
+        && [...document.querySelectorAll('[data-testid="stDataFrame"]')].every(
+            grid => grid.querySelector('canvas'));
 }}"""
 _POSITION = """(chart, [x, y]) => {
     chart.scrollIntoView({block: 'center'});
@@ -79,7 +84,7 @@ class Visitor:
         before = self.page.evaluate(_MARK)
         yield
         try:
-            self.page.wait_for_function(_DRAWN, arg=before, polling=50)
+            self.page.wait_for_function(_DRAWN, arg=before, polling=POLLING_MS)
         except PlaywrightTimeout:
             raise AssertionError(f"{self.page.url} was not drawn. It shows: {self.text()}") from None
 
