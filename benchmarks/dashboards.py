@@ -1,6 +1,6 @@
 """How long each page takes to be drawn in Chromium, for the last 30 days of a large store.
 
-python -m benchmarks.dashboards [--requests 30000000] [--data-dir DIR] [--rounds 3]
+python -m benchmarks.dashboards [--requests 30000000] [--data-dir DIR] [--link-rounds 5] [--tour-rounds 3]
 """
 
 import argparse
@@ -38,6 +38,9 @@ contracts:
       - {name: first-token, measure: ttft, at_most: 1.5s, target: 99, match: {priority: P0}}
       - {name: on-time, measure: deadline, target: 99}
     exclusions: [{name: maintenance, start: 2024-01-07T02:00, duration: 30m, rrule: FREQ=WEEKLY}]
+gateway:
+  backends: [{name: gpu, url: "http://127.0.0.1:BACKEND_PORT/v1", slots: 16}]
+  routes: [{name: chat, tiers: [[gpu]]}]
 """
 RANGE = "from=now-30d"
 BARE_TEXT = "One line of text"
@@ -61,7 +64,7 @@ def bare_streamlit(folder: Path) -> Iterator[str]:
     """Serves one line of text with the dashboards' own options, and gives its URL."""
     script, port = folder / "bare.py", free_port()
     script.write_text(f"import streamlit as st\nst.text({BARE_TEXT!r})\n", encoding="utf-8")
-    launch = f"from dashboards.launcher import run; run({str(script)!r})"
+    launch = f"from pathlib import Path; from dashboards.launcher import run; run(Path({str(script)!r}))"
     command = [sys.executable, "-c", launch, "--server.address=127.0.0.1", f"--server.port={port}"]
     # It ends when its standard input closes.
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, env=environment()):
@@ -96,9 +99,14 @@ def time_links(browser: BrowserContext, url: str, bare_url: str, rounds: int) ->
     pairs = defaultdict(list)
     for _ in range(1 + rounds):
         for path, (title, *_) in PAGES.items():
-            pairs[title].append((seconds_to_bare_page(browser, bare_url), seconds_to_page(browser, url, path)))
+            pairs[title].append(
+                (seconds_to_bare_page(browser, bare_url), seconds_to_page(browser, url, path))
+            )
     bare, took = pairs["Overview"][0]
-    report("First visit, with an empty browser cache, s", f"{took:.2f} (bare {bare:.2f}, {took / bare:.1f} times)")
+    report(
+        "First visit, with an empty browser cache, s",
+        f"{took:.2f} (bare {bare:.2f}, {took / bare:.1f} times)",
+    )
     # The first round fills the browser's cache.
     for title, (_, *warm) in pairs.items():
         bare, took = map(median, zip(*warm, strict=True))
@@ -123,13 +131,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=30_000_000)
     parser.add_argument("--data-dir", type=Path, help="keep the store here, and reuse it if it is filled")
-    parser.add_argument("--rounds", type=int, default=3, help="how often each link and click is timed")
+    parser.add_argument(
+        "--link-rounds", type=int, default=5, help="how often each page is opened from a link"
+    )
+    parser.add_argument("--tour-rounds", type=int, default=3, help="how often each click is timed")
     arguments = parser.parse_args()
     with scratch() as place:
         folder = (arguments.data_dir or place.folder / "data").resolve()
         apart(prepare, folder, arguments.requests)
-        place.configure(CONFIGURATION)
-        server = place.serve("--data-dir", folder, dashboard=True)
+        # The gateway is there for its page to show. It gets no requests, so no backend listens.
+        place.configure(CONFIGURATION.replace("BACKEND_PORT", str(free_port())))
+        server = place.serve("--data-dir", folder, "--gateway-port", free_port(), dashboard=True)
 
         def verdicts_are_ready() -> bool:
             standings = server.http.get("/api/v1/charts/standings?months=2").json()["standings"]
@@ -139,8 +151,8 @@ def main() -> None:
         report("From the server's start until its verdicts are ready, s", f"{took:.1f}")
         wait_until_served(server.dashboard_url)
         with bare_streamlit(place.folder) as bare_url, chromium() as browser:
-            time_links(browser, server.dashboard_url, bare_url, arguments.rounds)
-            time_clicks(browser, server.dashboard_url, arguments.rounds)
+            time_links(browser, server.dashboard_url, bare_url, arguments.link_rounds)
+            time_clicks(browser, server.dashboard_url, arguments.tour_rounds)
 
 
 if __name__ == "__main__":
