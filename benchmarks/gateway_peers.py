@@ -71,7 +71,7 @@ class _Reader(asyncio.Protocol):
         is_refusal = data.startswith(b"HTTP/1.1 ") and not data.startswith(b"HTTP/1.1 200")
         if (
             is_refusal
-            or (self.result.is_whole and data.endswith(b"0\r\n\r\n"))
+            or (data == b"0\r\n\r\n" or data.endswith(b"\r\n0\r\n\r\n"))
             or self._tokens >= (self._leave_after or 10**9)
         ):
             self.over.set()

@@ -1,4 +1,4 @@
-"""How long the answers would have been of the requests that were turned away or cut off."""
+"""The sizes of the requests that were turned away or cut off, which no backend has counted."""
 
 import numpy as np
 
@@ -7,6 +7,16 @@ from planning.traffic import Column, Traffic
 # One that was cut off beyond every known length of its kind is taken to have been half way.
 _LONGER = 2
 _KIND_APART = 2.0**34
+
+
+def prompt_lengths(traffic: Traffic, kinds: Column, unknown: Column, random: np.random.Generator) -> Column:
+    tokens = traffic.input_tokens.copy()
+    known, wanted = (
+        traffic.recorded.ok & traffic.needs_replica & np.isfinite(tokens),
+        unknown & np.isnan(tokens),
+    )
+    tokens[wanted] = _draw(tokens, kinds, known, wanted, np.full(len(tokens), -1), random)
+    return tokens
 
 
 def answer_lengths(traffic: Traffic, kinds: Column, unknown: Column, random: np.random.Generator) -> Column:

@@ -15,7 +15,7 @@ from core.priorities import rank
 from core.request import Outcome, urgency
 from core.selection import Match
 from planning.fleet import Pool
-from planning.lengths import answer_lengths
+from planning.lengths import answer_lengths, prompt_lengths
 from planning.simulator.jobs import Demand, ReplayedJob
 from planning.traffic import Column, Served, Traffic
 from routing.forecast import KIND_LABELS
@@ -73,11 +73,13 @@ class Workload:
             )
         self._rows = np.flatnonzero(self.replayed | (placed & on_a_replica & (traffic.output_tokens > 0)))
         kinds = traffic.groups(_KIND)
-        input_tokens = _filled(traffic.input_tokens, kinds, traffic.recorded.ok, 0)
-        cached = traffic.numbers("cached_tokens")
-        uncached = input_tokens - np.where(crowded_out, _filled(cached, kinds, ~crowded_out, 0), cached)
         random = np.random.default_rng(seed)
         luck = random.standard_normal((3, len(traffic)))
+        input_tokens = _filled(
+            prompt_lengths(traffic, kinds, crowded_out, random), kinds, traffic.recorded.ok, 0
+        )
+        cached = traffic.numbers("cached_tokens")
+        uncached = input_tokens - np.where(crowded_out, _filled(cached, kinds, ~crowded_out, 0), cached)
         output_tokens = answer_lengths(traffic, kinds, crowded_out, random)
         self._output_tokens = _filled(output_tokens, kinds, traffic.recorded.ok, 1).clip(1)
         tickets = map(

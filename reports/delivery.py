@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
-from shlex import quote
 
 from core.errors import Conflict, Unavailable
 from core.ports import Tickets
@@ -142,11 +141,11 @@ class Mailer:
 
 def _ticket_text(revision: Revision, stage: Stage) -> str | None:
     name = f"Revision {revision.revision} of the statement of {revision.contract} for {revision.month}"
-    approve = f"tailmark statements approve {quote(revision.contract)} --month {revision.month}"
+    approve = "approve it on the Compliance page, or with `tailmark statements approve`."
     if stage is Stage.HELD:
-        return f"{name} is held. {' '.join(revision.held_because)} To release it: {approve}"
+        return f"{name} is held. {' '.join(revision.held_because)} To release it, {approve}"
     if stage is Stage.AWAITING_APPROVAL:
-        return f"{name} waits for approval before it goes to the customer: {approve}"
+        return f"{name} waits for approval. To send it to the customer, {approve}"
     stuck = [
         each for each in revision.deliveries if not each.sent_at and each.failures >= FAILURES_BEFORE_TICKET
     ]

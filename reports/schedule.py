@@ -116,7 +116,7 @@ class StatementSchedule:
         elif now - since > self.settings().grace + IMPORTS_PATIENCE:
             text = (
                 f"The statement of {written.name} for {month} is not issued, as imports into that month keep "
-                "arriving. Once it is complete, issue it with `tailmark report --issue`."
+                "arriving. Once it is complete, issue it on the Compliance page."
             )
             labels = {"contract": written.name, "month": month}
             self.tickets.raise_ticket(key, text, rule="statement-not-issued", labels=labels)

@@ -46,6 +46,7 @@ def recover(platform: Platform) -> None:
 def serve_in_thread(app: FastAPI) -> Iterator[str]:
     """Serves on a free loopback port, and gives its URL."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none"))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

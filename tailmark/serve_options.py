@@ -42,12 +42,15 @@ class ServeOptions:
     def listen(self, port: int, flag: str) -> socket.socket:
         family = socket.AF_INET6 if ":" in self.host else socket.AF_INET
         try:
-            return socket.create_server((self.host, port), family=family, backlog=2048)
+            listener = socket.create_server((self.host, port), family=family, backlog=2048)
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such address"
             raise Conflict(
                 f"cannot listen on {self.address(port)}: {cause}. Choose another with {flag}"
             ) from None
+        # Connections inherit it. Without it, each answer on a reused connection waits 40 ms for an ACK.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return listener
 
     @property
     def is_reachable_by_others(self) -> bool:

@@ -33,6 +33,8 @@ def _change(change: float | None, *, rise_is_bad: bool) -> ui.Cell:
     if not change:
         return ""
     text = f"{abs(change):,.{1 if abs(change) < 0.1 else 0}%}"
+    # Against a nearly empty period, the exact figure says nothing.
+    text = "over tenfold" if change > 9 else text
     return ui.Trend(
         text, change > 0, "plain" if not rise_is_bad or abs(change) < 0.1 else "bad" if change > 0 else "good"
     )
