@@ -125,7 +125,14 @@ def _report_plan(what: str, place: Workplace, *flags: str) -> None:
         report(f"  predicted {what}: {result['policy']}", figures)
 
 
-def _compare(trace: Path, deadlines_s: Sequence[float], policies: Sequence[str], spread: float = 0) -> None:
+def _compare(
+    trace: Path,
+    deadlines_s: Sequence[float],
+    policies: Sequence[str],
+    spread: float = 0,
+    *,
+    with_smg: bool = True,
+) -> None:
     rng = random.Random(0)
     due = [call._replace(patience_s=rng.choice(deadlines_s)) for call in _calls(trace, _OVERLOAD)]
     report(f"{len(due):,} requests in {due[-1].at_s:.0f} s", f"deadlines of {deadlines_s} s, spread {spread}")
@@ -141,7 +148,7 @@ def _compare(trace: Path, deadlines_s: Sequence[float], policies: Sequence[str],
             if policy == "round-robin" and not spread:
                 _report_plan("from that run", place)
                 _report_plan("with error 0.5", place, "--prediction-error=0.5")
-    if peers.SMG:
+    if with_smg and peers.SMG:
         with (
             _engines(spread=spread) as (first, *others),
             peers.smg(first, others=others, policy="least_load") as smg,
@@ -159,7 +166,7 @@ def noise(trace: Path) -> None:
 
 
 def one_deadline(trace: Path) -> None:
-    _compare(trace, (2,), ("round-robin", "least-loaded", "deadline-aware"))
+    _compare(trace, (2,), ("round-robin", "deadline-aware"), with_smg=False)
 
 
 def hedging(trace: Path) -> None:

@@ -90,8 +90,14 @@ class Router:
         if free and self.forecast.wants_trial(job.ticket, now_s):
             job.is_trial = job.is_settled = True
             return min(free, key=lambda backend: question.estimate(backend).total_s)
-        # It may yet get in there, if a costlier request gives way.
-        return choices[0] if self._placement.slack_s(question, choices[0]) > 0 else None
+        # It may yet get in, where those who wait cost most beside it, if one of them gives way.
+        return max(
+            (backend for backend in tiers[0] if self._placement.slack_s(question, backend) > 0),
+            key=lambda backend: (
+                backend.mean_work_s(job.place.level) / (question.prediction.work_s(backend) or 1)
+            ),
+            default=None,
+        )
 
     def patience_s(self, job: "RoutedJob", backend: Backend, now_s: float) -> float:
         """How much longer a job may wait there before `move` is asked."""

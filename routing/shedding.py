@@ -8,7 +8,7 @@ from routing.jobs import AnyJob, AnyServer, JobAttempt, RoutedJob
 from routing.view import Backend
 
 # Among requests of nearly one size, the one that would be late goes, and not one that has waited.
-_COSTLIER = 1.25
+_COSTLIER = 1.1
 # This bounds the work for each arrival. Those further back are looked at as they move up.
 _LOOKED_AT = 200
 

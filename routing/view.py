@@ -128,10 +128,12 @@ class Backend:
             own = bisect_right(flows.get(own_flow, ()), place.turn)
             rounds = own if leaving_out else own + 1
             others = sum(min(len(turns), rounds) for flow, turns in flows.items() if flow != own_flow)
-            mean_work_s = self.work_by_level_s[place.level] / self.waiting_by_level[place.level]
-            ahead_s += max(0, own - leaving_out + others) * mean_work_s
+            ahead_s += max(0, own - leaving_out + others) * self.mean_work_s(place.level)
         active = self.active or 1
         return max(0.0, ahead_s + self.active_work_s / active) / active
+
+    def mean_work_s(self, level: int) -> float:
+        return self.work_by_level_s.get(level, 0) / (self.waiting_by_level.get(level) or 1)
 
     def add_turn(self, ticket: Ticket, place: Place) -> None:
         insort(self.turns.setdefault(place.level, {}).setdefault(_flow(ticket, place), []), place.turn)
