@@ -76,7 +76,12 @@ class RelayedApi:
     # With a model, the least work that can be asked for.
     least_request: Mapping[str, object]
 
+    def least_body(self, model: str) -> bytes:
+        return msgspec.json.encode({"model": model, **self.least_request})
 
+
+# What a quota is charged for such a request.
+LEAST_REQUEST_TOKENS = 30
 _ONE_TOKEN_CHAT = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 
 

@@ -124,8 +124,7 @@ class Attempts:
         job.attempts_left -= not self._open
         record.hedged |= bool(self._open)
         # An answer that is not streamed has no first token, and may take as long as it needs.
-        times_first = body.streams or not api.answer.generates
-        first_token_s = route.settings.first_token_timeout.total_seconds() if times_first else math.inf
+        first_token_s = route.settings.first_token_timeout.total_seconds() if job.streams else math.inf
         patience = Patience(first_token_s, route.settings.stall_timeout.total_seconds())
         answer = api.answer(hide_usage=body.adds_usage(backend), usage_is_asked=body.asks_usage)
         exchange = Exchange(upstream, answer, patience, streams=body.streams)

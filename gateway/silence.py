@@ -7,15 +7,12 @@ So such attempts only raise a suspicion, and a request of the gateway's own for 
 import asyncio
 import time
 
-import msgspec
-
-from gateway.apis import RelayedApi
+from gateway.apis import LEAST_REQUEST_TOKENS, RelayedApi
 from gateway.upstream import Upstream
 
 _ATTEMPTS_TO_SUSPECT = 3
 _QUIET_S: float = 5
 _PATIENCE_S: float = 10
-_TRIAL_TOKENS = 30
 
 
 def is_suspect(upstream: Upstream) -> bool:
@@ -27,8 +24,8 @@ async def shows_life(upstream: Upstream, api: RelayedApi, model: str, longest_s:
     started_s, ahead = time.monotonic(), set(upstream.unanswered)
     if upstream.quota:
         # It does not wait for room, which the callers of a hung backend could keep from it for ever.
-        upstream.quota.charge(_TRIAL_TOKENS, started_s)
-    body = msgspec.json.encode({"model": upstream.settings.model or model, **api.least_request})
+        upstream.quota.charge(LEAST_REQUEST_TOKENS, started_s)
+    body = api.least_body(upstream.settings.model or model)
     trial = asyncio.create_task(upstream.ask("POST", api.path, api.protocol, body, longest_s))
     try:
         await asyncio.wait([trial], timeout=_PATIENCE_S)

@@ -6,10 +6,8 @@ import math
 import time
 from datetime import datetime
 
-import msgspec
-
 from core.time import Clock
-from gateway.apis import APIS
+from gateway.apis import APIS, LEAST_REQUEST_TOKENS
 from gateway.fleet import LiveFleet
 from gateway.routes import LiveRoute
 from gateway.settings import ANY_MODEL
@@ -21,7 +19,6 @@ log = logging.getLogger(__name__)
 _EVERY_S = 30
 _TIMEOUT_S = 120
 _MAX_AT_ONCE = 64
-_TOKENS = 30
 _WRONG_API = (400, 404, 405, 422, 501)
 
 
@@ -75,10 +72,10 @@ async def _ask(upstream: Upstream, model: str) -> bool:
         if api.protocol not in upstream.settings.protocols:
             continue
         if quota := upstream.quota:
-            if quota.wait_s(_TOKENS, time.monotonic()):
+            if quota.wait_s(LEAST_REQUEST_TOKENS, time.monotonic()):
                 return False
-            quota.charge(_TOKENS, time.monotonic())
-        body = msgspec.json.encode({"model": model, **api.least_request})
+            quota.charge(LEAST_REQUEST_TOKENS, time.monotonic())
+        body = api.least_body(model)
         status, _ = await upstream.ask("POST", api.path, api.protocol, body, _TIMEOUT_S)
         if status not in _WRONG_API:
             return status == 200

@@ -3,7 +3,8 @@
 import math
 from bisect import bisect_right, insort
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from typing import NamedTuple
 
 
@@ -24,11 +25,15 @@ class Speed:
         return self.decode_token_s + self.crowding_s * (active - 1)
 
 
+# Not `astuple`, whose deep copy would be paid for after every live attempt.
+_TERMS = attrgetter(*(each.name for each in fields(Speed)))
+
+
 def mean_speed(speeds: Sequence[Speed]) -> Speed:
     known = [speed for speed in speeds if speed != UNMEASURED] or [UNMEASURED]
     if len(set(known)) == 1:
         return known[0]
-    return Speed(*(sum(terms) / len(known) for terms in zip(*map(astuple, known), strict=True)))
+    return Speed(*(sum(terms) / len(known) for terms in zip(*map(_TERMS, known), strict=True)))
 
 
 # Of a server that has not answered yet.
