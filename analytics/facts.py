@@ -24,6 +24,7 @@ from store.sql import (
     IS_ON_TIME,
     KNOWS_CACHE,
     MEASURES,
+    REACHED_NO_BACKEND,
     Params,
     labels_sql,
     range_sql,
@@ -273,7 +274,8 @@ def _attempts(facet: Facet, requests: str, bucket: str, exact: bool) -> str:
     labels = list(dict.fromkeys((*own, *(name for name in facet.labels if name not in ATTEMPT_LABELS))))
     listed = f"arrayZip({', '.join(f'attempts.{name}' for name in own)})"
     aggregates = {**_AT, "sum_requests": "count()", "listed": f"any({listed})"}
-    grouped = grouped_sql(requests, bucket, labels, aggregates, {"listing": f"toString({listed})"})
+    sent = f"{requests} AND (notEmpty(attempts) OR NOT {REACHED_NO_BACKEND})"
+    grouped = grouped_sql(sent, bucket, labels, aggregates, {"listing": f"toString({listed})"})
     parts = ", ".join(f"attempt.{place} AS {name}" for place, name in enumerate(ATTEMPT_LABELS, start=1))
     only = "[(toString(model), toString(provider), toString(outcome), status)]"
     return (

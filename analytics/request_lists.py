@@ -24,10 +24,14 @@ from store.sql import (
     IS_OK,
     IS_ON_TIME,
     MEASURES,
+    REACHED_NO_BACKEND,
     Params,
     labels_sql,
     range_sql,
 )
+
+# In the order in which they happen. Other emitters' stages are all taken to come before the queue.
+_GATEWAY_HOPS = ("read_request", "follow", "queue", "retries", "hedge", "connect", "prefill", "generation")
 
 Order = Literal["latest", "ttft", "queue_wait", "e2e", "tps", "stall"]
 # The highest comes first.
@@ -218,6 +222,7 @@ def _read(
         *(*_LABELS, *_READING, "notes", *_NUMBERS, *(f"{name}_us" for name in _DURATIONS)),
         f"{MEASURES[Measure.TPS]} AS tps",
         f"{PREDICTION_ERROR_US} AS prediction_error_us",
+        f"{REACHED_NO_BACKEND} AS reached_no_backend",
         f"{HOP_NAMES} AS hop_names",
         f"{HOP_LENGTHS} AS hop_lengths",
         f"{_RANKS[listing.order]} AS rank",
@@ -236,13 +241,14 @@ def _ms(microseconds: int | None) -> float | None:
 
 def _request(row: dict[str, Any]) -> ListedRequest:
     e2e_us = row["e2e_us"]
+    own_attempt = [] if row["reached_no_backend"] else [row | {"offset_us": 0}]
     return ListedRequest(
         trace_id=row["trace"],
         span_id=row["span"],
         started_at=None if e2e_us is None else row["ended_at"] - timedelta(microseconds=e2e_us),
         labels={name: row[name] or None for name in _LABELS},
         timeline=_timeline(row),
-        attempts=[_attempt(each) for each in row["attempts"] or [row | {"offset_us": 0}]],
+        attempts=[_attempt(each) for each in row["attempts"] or own_attempt],
         **{name: row[name] for name in ("ended_at", "outcome", "tps", *_NUMBERS)},
         notes=[note for note in row["notes"] if note != BARE_OK_NOTE],
         **{name: row[name] or None for name in _READING},
@@ -252,7 +258,10 @@ def _request(row: dict[str, Any]) -> ListedRequest:
 
 def _timeline(row: dict[str, Any]) -> list[Hop]:
     hops, offset_us = [], 0
-    for name, duration_us in zip(row["hop_names"], row["hop_lengths"], strict=True):
+    lengths = list(zip(row["hop_names"], row["hop_lengths"], strict=True))
+    if _GATEWAY_HOPS[0] in row["hop_names"]:
+        lengths.sort(key=lambda hop: _GATEWAY_HOPS.index(hop[0]) if hop[0] in _GATEWAY_HOPS else -1)
+    for name, duration_us in lengths:
         if duration_us < 0:
             continue
         if name == "generation" and row["ttft_us"] is not None:

@@ -63,6 +63,8 @@ CACHE_HITS = ("prompt", "template", *CACHED_ANSWERS)
 CACHE_MISS = "miss"
 # Any other `fallback_tier` means that a fallback answered.
 PRIMARY_TIERS = ("", "0", "primary")
+# The `fallback_tier` of a kept answer that stood in for backends that failed. No objective calls it good.
+DEGRADED_TIER = "degraded-cache"
 MAX_LABEL_CHARS = 200
 # A note for stitching alone, so lists of requests leave it out.
 BARE_OK_NOTE = "bare_ok"

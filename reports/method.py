@@ -110,7 +110,8 @@ def general_method(terms: Terms) -> list[tuple[str, str]]:
         (
             "Scope",
             f"The contract covers {scope}. A request belongs to the moment at which it ended, and "
-            f"counts once however often it was retried. Days and times are those of {terms.timezone}.",
+            "counts once however often it was retried. An old answer that the gateway gave because its "
+            f"backends failed is never good. Days and times are those of {terms.timezone}.",
         ),
         (
             "Verdict",

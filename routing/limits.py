@@ -65,11 +65,16 @@ class RateLimit:
 
     def wait_s(self, tokens: int, now_s: float, share: float = 1) -> float:
         """How long until one more request fits into this share of both limits. 0 if it does now."""
-        requests, most_tokens = self.requests_per_minute, self.tokens_per_minute
+        most_tokens = self.tokens_per_minute
         return max(
-            self._requests.wait_s(1, requests * share, now_s) if requests else 0.0,
+            self.wait_for_a_request_s(now_s, share),
             self._tokens.wait_s(tokens, most_tokens * share, now_s) if most_tokens else 0.0,
         )
+
+    def wait_for_a_request_s(self, now_s: float, share: float) -> float:
+        """The part of the wait that no refund of tokens can shorten."""
+        most = self.requests_per_minute
+        return self._requests.wait_s(1, most * share, now_s) if most else 0.0
 
     def charge(self, tokens: int, now_s: float) -> Charge:
         self._requests.add(1, now_s)

@@ -92,7 +92,11 @@ class Router:
             return min(free, key=lambda backend: question.estimate(backend).total_s)
         # It may yet get in, where those who wait cost most beside it, if one of them gives way.
         return max(
-            (backend for backend in tiers[0] if self._placement.slack_s(question, backend) > 0),
+            (
+                backend
+                for backend in tiers[0]
+                if self._placement.slack_s(question, backend) > backend.least_quota_wait_s(job.ticket, now_s)
+            ),
             key=lambda backend: (
                 backend.mean_work_s(job.place.level) / (question.prediction.work_s(backend) or 1)
             ),

@@ -49,6 +49,7 @@ class Station(Generic[AnyJob, AnyServer]):
         self.read_speeds()
         if any(server.quota for server in servers):
             self.backend.quota_wait_s = self._quota_wait_s
+            self.backend.least_quota_wait_s = self._least_quota_wait_s
 
     def read_speeds(self) -> None:
         self.backend.speed = mean_speed([server.speed for server in self.servers])
@@ -160,9 +161,21 @@ class Station(Generic[AnyJob, AnyServer]):
     def _quota_wait_s(self, ticket: Ticket, now_s: float) -> float:
         return min((self._quota_wait_on(server, ticket, now_s) for server in self._up), default=0)
 
+    def _least_quota_wait_s(self, ticket: Ticket, now_s: float) -> float:
+        waits_s = (
+            server.quota.wait_for_a_request_s(now_s, self._quota_share(ticket))
+            if server.quota and server.active
+            else self._quota_wait_on(server, ticket, now_s)
+            for server in self._up
+        )
+        return min(waits_s, default=0)
+
     def _quota_wait_on(self, server: AnyServer, ticket: Ticket, now_s: float) -> float:
-        share = 1 if ticket.favoured else 1 - self.rules.reserved_share
-        return server.quota.wait_s(ticket.expected_tokens, now_s, share) if server.quota else 0
+        quota = server.quota
+        return quota.wait_s(ticket.expected_tokens, now_s, self._quota_share(ticket)) if quota else 0
+
+    def _quota_share(self, ticket: Ticket) -> float:
+        return 1 if ticket.favoured else 1 - self.rules.reserved_share
 
     def occupy(self, attempt: JobAttempt[AnyJob, AnyServer], server: AnyServer, now_s: float) -> None:
         attempt.server, attempt.started_s, attempt.neighbours = server, now_s, server.active

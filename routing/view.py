@@ -104,6 +104,8 @@ class Backend:
     engine_backlog: float = 0.0
     recheck_s: float = math.inf
     quota_wait_s: Callable[[Ticket, float], float] = lambda ticket, now_s: 0.0
+    # The same, even if the active requests give back all the tokens that they were charged.
+    least_quota_wait_s: Callable[[Ticket, float], float] = lambda ticket, now_s: 0.0
 
     @property
     def is_measured(self) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from core.periods import merge
-from core.request import PRIMARY_TIERS, Layer, Measure
+from core.request import DEGRADED_TIER, PRIMARY_TIERS, Layer, Measure
 from core.selection import Match, Selection
 from core.time import Period, duration_us, epoch_us
 from sla.objective import ALL_FALLBACKS, Objective, Promise
@@ -141,8 +141,9 @@ def passes_sql(objective: Objective, params: Params) -> str:
     conditions = [IS_OK, _within_bound_sql(objective, params)]
     if ALL_FALLBACKS in objective.degraded_fallbacks:
         conditions.append(f"fallback_tier IN {params.texts(PRIMARY_TIERS)}")
-    elif objective.degraded_fallbacks:
-        conditions.append(f"fallback_tier NOT IN {params.texts(objective.degraded_fallbacks)}")
+    else:
+        degraded = (DEGRADED_TIER, *objective.degraded_fallbacks)
+        conditions.append(f"fallback_tier NOT IN {params.texts(degraded)}")
     return _all_of(*conditions)
 
 

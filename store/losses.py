@@ -88,6 +88,15 @@ def losses_during(store: Store, within: Period, match: Match | None = None) -> l
     return [loss for loss in losses if loss.concerns(match or {})]
 
 
+def loss_warnings(store: Store, selection: Selection) -> list[str]:
+    """For figures about the selection. It gives no number of spans, as they may be other tenants'."""
+    start, end = max(selection.start or EPOCH, EPOCH), min(selection.end or ALL_TIME.end, ALL_TIME.end)
+    losses = losses_during(store, Period(start, end)) if start < end else []
+    if not any(all(map(loss.concerns, selection.matches)) for loss in losses):
+        return []
+    return ["Some spans of this range were lost, so these figures may leave out requests."]
+
+
 def losses_noted(store: Store, within: Period) -> list[Loss]:
     """The losses that were found `within` a period, whatever time they concern."""
     params = Params()

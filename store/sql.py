@@ -7,7 +7,7 @@ from typing import Any
 
 from core.fields import FLAGS
 from core.percentiles import Rank
-from core.request import BAD_OUTCOMES, CACHE_HITS, UNSERVED_OUTCOMES, Layer, Measure
+from core.request import BAD_OUTCOMES, CACHE_HITS, GATEWAY_SERVICE, UNSERVED_OUTCOMES, Layer, Measure
 from core.selection import Match, Selection, check_label
 from core.time import epoch_us
 
@@ -23,6 +23,8 @@ IS_CACHE_HIT = f"cache IN ({_literals(CACHE_HITS)})"
 HAS_DEADLINE = "(deadline_us IS NOT NULL AND outcome NOT IN ('client_error', 'throttled', 'unknown'))"
 IS_ON_TIME = f"({IS_OK} AND ifNull(e2e_us <= deadline_us, 0))"
 IS_LATE = f"({IS_OK} AND ifNull(e2e_us > deadline_us, 0))"
+# Of a request that lists no attempts: the gateway refused it or answered it, so it was not its own attempt.
+REACHED_NO_BACKEND = f"(service = '{GATEWAY_SERVICE}' AND replica = '')"
 IS_UNKNOWN = "outcome = 'unknown'"
 # A stream that was given up with no token. Its first token would have come after its end.
 IS_ABANDONED = "(outcome IN ('cancelled', 'timeout') AND ifNull(streamed AND output_tokens = 0, 0))"

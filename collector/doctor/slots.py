@@ -13,7 +13,7 @@ _LATEST_REQUESTS = 50_000
 _CROWDED = 1.5
 # Only a stream shows when a backend began to answer, so it may have been writing any others too.
 _UNSEEN_SHARE = 0.1
-_OWN_LIMIT = "its own limit, such as vLLM's --max-num-seqs"
+_OWN_LIMIT = "its own limit, such as vLLM's `max_num_seqs`"
 
 
 def examine_slots(store: Store, selection: Selection, slots: Mapping[str, int | None]) -> Iterator[Finding]:
@@ -48,11 +48,11 @@ def examine_slots(store: Store, selection: Selection, slots: Mapping[str, int | 
                 f"It held up to {in_hand:,} requests but never answered more than {writing:,} at once, "
                 "so they waited in its own queue, where the gateway cannot put urgent ones first."
             )
-            fix = f"Give it `slots: {writing}`, or with --proxy add --slots {writing}."
+            fix = f"Give it `slots: {writing}`."
             yield Finding(level=Level.WARNING, code="slots_unknown", about=about, message=message, fix=fix)
         elif name in slots and not configured:
             message = (
                 f"It has no slots, so any number may reach it at once. It had up to {in_hand:,} in hand."
             )
-            fix = f"Set `slots`, or --slots, to {_OWN_LIMIT}. Or overload it with streams, and ask again."
+            fix = f"Set its `slots` to {_OWN_LIMIT}. Or overload it with streams, and ask again."
             yield Finding(level=Level.INFO, code="slots_unknown", about=about, message=message, fix=fix)

@@ -31,6 +31,8 @@ from core.time import duration_us
 
 _LONGEST_PAUSE_BEFORE_RETRY_US = duration_us(LONGEST_PAUSE_BEFORE_RETRY)
 _OVERLAP_BEFORE_RETRY_US = 100_000
+# Calls that a server fans out start closer together than a client's timeout and back-off allow.
+_SHORTEST_WAIT_BEFORE_RESEND_US = 250_000
 _SDK_SCOPE = "tailmark_sdk"
 
 # Applies the defaults and the configured rules.
@@ -147,10 +149,28 @@ def _final_attempt(outer: Request, inside: list[Request], answers: list[Request]
         return None
     if not answers:
         return max(inside, key=_ended_us)
+    if not hedged and _was_sent_again(outer, inside, answers):
+        return inside[-1]
     first_answer = min(answers, key=_ended_us)
     if started_us(inside[-1].values) >= _ended_us(first_answer) and inside[-1] is not first_answer:
         return None
     return first_answer if hedged or len(answers) == 1 else None
+
+
+def _was_sent_again(outer: Request, inside: list[Request], answers: list[Request]) -> bool:
+    """Whether a client's call gave up on its prompt and sent it again, while a server finished it unheard."""
+    values, last = outer.values, inside[-1].values
+    return (
+        (values["role"], values["layer"]) == (Role.CALL, Layer.CLIENT)
+        and all(each.values["layer"] != Layer.CLIENT for each in inside)
+        and len({each.values["input_tokens"] for each in (*answers, inside[-1])} - {None}) == 1
+        and all(each.values["input_tokens"] for each in answers)
+        and values["output_tokens"] in (None, 0, last["output_tokens"])
+        and all(
+            started_us(later.values) - started_us(earlier.values) >= _SHORTEST_WAIT_BEFORE_RESEND_US
+            for earlier, later in pairwise(inside)
+        )
+    )
 
 
 def _is_batch(outer: Request, inside: list[Request]) -> bool:

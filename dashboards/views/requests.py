@@ -154,8 +154,7 @@ def _detail(view: View, request: Json) -> None:
                 st.link_button("Open the trace", request["trace_url"], icon=":material/open_in_new:")
         if request["e2e_ms"] is not None or request["timeline"]:
             _timeline(request)
-        attempts = [_attempt_row(number, each) for number, each in enumerate(request["attempts"], 1)]
-        ui.table(attempts, text_columns=4)
+        _attempts(request["attempts"])
         ui.facts(_facts(request))
         if request["notes"]:
             ui.notice(
@@ -195,14 +194,26 @@ def _timeline(request: Json) -> None:
     plots.show(figure, "_timeline")
 
 
-def _attempt_row(number: int, attempt: Json) -> dict[str, str]:
+def _attempts(attempts: list[Json]) -> None:
+    if not attempts:
+        ui.note("It was sent to no backend.")
+        return
+    # An only attempt has the times of its request, queue and all.
+    rows = [_attempt_row(number, each, timed=len(attempts) > 1) for number, each in enumerate(attempts, 1)]
+    ui.table(rows, text_columns=4)
+
+
+def _attempt_row(number: int, attempt: Json, *, timed: bool) -> dict[str, str]:
+    times = {
+        "Began at": words.milliseconds(attempt["offset_ms"]),
+        "Took": words.milliseconds(attempt["e2e_ms"]),
+    }
     return {
         "Attempt": str(number),
         "Model": " / ".join(filter(None, (attempt["model"], attempt["provider"]))) or words.UNKNOWN,
         "Replica": attempt["replica"] or words.UNKNOWN,
         "Outcome": " ".join(str(part) for part in (attempt["outcome"], attempt["status"]) if part),
-        "Began at": words.milliseconds(attempt["offset_ms"]),
-        "Took": words.milliseconds(attempt["e2e_ms"]),
+        **(times if timed else {}),
     }
 
 

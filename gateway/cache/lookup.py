@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 
-from core.request import CACHE_MISS, Outcome
+from core.request import CACHE_MISS, DEGRADED_TIER, Outcome
 from gateway.apis import Refused
 from gateway.attempts import Admitted
 from gateway.bodies import RequestBody
@@ -26,7 +26,6 @@ from gateway.upstream import Upstream
 from routing.limits import Charge
 
 # The `fallback_tier` of an answer that stands in for backends that gave none.
-LAST_TIER = "cache"
 _MAX_AGE = re.compile(r'max-age="?(\d{1,10})')
 # Of the time that a request has left, what it may spend on waiting for its embedding.
 _EMBEDDING_SHARE = 0.1
@@ -224,7 +223,7 @@ class Lookup:
         backend, upstream = source.origin.backend, _author(source.origin, self._tiers())
         if not route or not upstream:
             return False
-        record.replay = ReplayRecord(LAST_TIER if is_last_tier else str(route.tier_of[upstream]))
+        record.replay = ReplayRecord(DEGRADED_TIER if is_last_tier else str(route.tier_of[upstream]))
         record.cache, record.model = layer, backend.model or record.labels["endpoint"]
         record.queue_wait_s, record.predicted_s = record.queue_wait_s or 0.0, None
         age_s = self._cache.clock() - source.kept_s if isinstance(source, KeptAnswer) else 0

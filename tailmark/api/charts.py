@@ -20,6 +20,7 @@ from core.errors import BadInput
 from core.request import Measure
 from core.selection import Selection, check_label, suggestion
 from store.coverage import expired_before
+from store.losses import loss_warnings
 from tailmark.api import chart_frame
 from tailmark.api.chart_frame import with_chart_range
 from tailmark.api.dependencies import Fresh, Reader, Running, Selected
@@ -45,6 +46,7 @@ class Charting:
     def read(self, question: Question) -> Chart:
         chart = read_chart(self.platform.store, question, self.exact_up_to)
         chart.warnings += self.platform.stitcher.warnings(question.selection)
+        chart.warnings += loss_warnings(self.platform.store, question.selection)
         return chart
 
 

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query
 
 from analytics.stats import Stats, read_stats
 from core.percentiles import Rank, parse_percentiles
+from store.losses import loss_warnings
 from tailmark.api.dependencies import Selected, Stitched
 
 router = APIRouter(tags=["stats"])
@@ -26,5 +27,5 @@ def stats(
     """Counts and exact percentiles of the selected requests."""
     behind = platform.stitcher.warnings(selection)
     found = read_stats(platform.store, selection, split_fields(by), parse_percentiles(percentiles), rank)
-    found.warnings += behind
+    found.warnings += behind + loss_warnings(platform.store, selection)
     return found

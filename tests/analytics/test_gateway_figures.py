@@ -27,6 +27,35 @@ def test_a_hedged_request_is_one_request_and_no_retry(api, loser):
     assert hops == {"hedge": 400, "queue": 100, "prefill": 200, "generation": 300}
 
 
+def test_a_timeline_has_the_gateways_hops_in_the_order_in_which_they_happened(api):
+    stages = {"read_request": 10, "connect": 20}
+    ship(api, relayed(queue_wait_ms=100.0, ttft_ms=700.0, stages=stages))
+
+    (request,) = listed(api)
+
+    starts_ms = [(hop["name"], hop["offset_ms"]) for hop in request["timeline"]]
+    assert starts_ms == [
+        ("read_request", 0),
+        ("queue", 10),
+        ("connect", 110),
+        ("prefill", 130),
+        ("generation", 700),
+    ]
+
+
+def test_a_request_that_reached_no_backend_made_no_attempt(api, platform):
+    ship(api, relayed(100, outcome="rejected"), relayed(200, cache="exact"), relayed(300, replica="gpu"))
+
+    assert sorted((each["e2e_ms"], len(each["attempts"])) for each in listed(api)) == [
+        (100, 0),
+        (200, 0),
+        (300, 1),
+    ]
+    assert get(api, "/charts/attempts")["total"]["figures"]["requests"] == 1
+    stored = platform.store.rows("SELECT attempts FROM requests ORDER BY e2e_ms")
+    assert [row["attempts"] for row in stored] == [0, 0, 1]
+
+
 def test_retries_and_fallbacks_are_counted_with_what_they_cost(api):
     lost = relayed(attempts=[("error", 0, 40), ("error", 90, 910)], outcome="error", wasted_ms=950.0)
     ship(api, retried(), lost, hedged(), relayed(attempts=[("ok", 0, 1000)]), relayed())

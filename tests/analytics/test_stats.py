@@ -11,6 +11,8 @@ from analytics.stats import read_stats
 from core.errors import TooLarge
 from core.percentiles import Rank
 from core.selection import Selection, read_match
+from core.time import Period
+from store.losses import Cause, Loss, write_losses
 from tests.conftest import STORE_ENGINES
 from tests.support.requests import NOON, put, request
 
@@ -157,3 +159,15 @@ def test_hits_with_no_miss_are_a_share_of_the_answers_with_usage(store):
     )
 
     assert read_stats(store, Selection()).groups[0].cache_hit_rate == 0.2
+
+
+@pytest.mark.parametrize("path", ["stats", "charts/figures"])
+def test_figures_say_when_spans_of_their_range_were_lost(api, store, path):
+    lost = Period(NOON - timedelta(minutes=10), NOON - timedelta(minutes=5))
+    write_losses(store, [Loss(Cause.DROPPED, lost, source='{"tenant": ["acme"]}')])
+
+    def warnings(minutes, tenant):
+        asked = {"from": (NOON - timedelta(minutes=minutes)).isoformat(), "where": f"tenant={tenant}"}
+        return len(api.get(f"/api/v1/{path}", params=asked).raise_for_status().json()["warnings"])
+
+    assert [warnings(6, "acme"), warnings(5, "acme"), warnings(6, "other")] == [1, 0, 0]

@@ -4,7 +4,9 @@ from dataclasses import astuple
 import pytest
 
 from routing.forecast import Forecast
+from routing.limits import RateLimit
 from routing.speeds import SpeedFit
+from routing.station import QueueRules, Station
 from routing.view import Backend, Place, Speed, Ticket
 from tests.routing.desk import Desk
 
@@ -37,6 +39,28 @@ def test_those_that_the_queue_would_make_late_are_refused_at_once():
     assert [(job.outcome, job.is_out_of_time) for job in jobs] == [(None, False)] * 3 + [
         ("rejected", True)
     ] * 2
+
+
+def limited(**limit):
+    desk = Desk("deadline-aware", 4)
+    desk.servers[0].quota = RateLimit(**limit)
+    desk.offered = Station("limited", desk.servers, QueueRules())
+    desk.ask(tokens=100)
+    return desk
+
+
+def test_one_that_a_spent_quota_would_make_late_is_refused_at_once():
+    desk = limited(requests_per_minute=1)
+
+    assert [desk.ask(within_s=each).outcome for each in (50, 70)] == ["rejected", None]
+
+
+def test_one_waits_for_tokens_only_while_a_refund_may_come():
+    desk = limited(tokens_per_minute=100)
+    hopeful = desk.ask(tokens=50, within_s=50)
+    desk.serve()
+
+    assert (hopeful.outcome, desk.ask(tokens=50, within_s=50).outcome) == (None, "rejected")
 
 
 def test_one_that_can_no_longer_finish_leaves_the_queue_before_its_deadline():

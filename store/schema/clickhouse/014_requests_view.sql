@@ -42,7 +42,7 @@ SELECT
     streamed,
     preemptions,
     mapApply((name, us) -> (name, us / 1000), stages_us) AS stages_ms,
-    greatest(1, length(s.attempts)) AS attempts,
+    greatest(s.service != 'tailmark-gateway' OR s.replica != '', length(s.attempts)) AS attempts,
     longest_stall_us / 1000 AS longest_stall_ms,
     reasoning_tokens,
     reasoning_streamed,

@@ -62,6 +62,32 @@ def test_hedges_and_a_servers_attempts_are_one_request_though_they_overlap(outer
     assert (outcome, [each["outcome"] for each in attempts]) == ("ok", [first, "ok"])
 
 
+@pytest.mark.parametrize("first_ends_ms", [5_200, 8_000])
+@pytest.mark.parametrize(
+    ("outer", "outcome"), [(USED, "ok"), ({}, "ok"), ({"outcome": "timeout"}, "timeout")]
+)
+def test_an_answer_that_its_caller_gave_up_on_and_asked_for_again_is_an_attempt(
+    outer, outcome, first_ends_ms
+):
+    engine = {"layer": "engine", "input_tokens": 100}
+    calls = (0, first_ends_ms, engine | {"output_tokens": 90}), (5_500, 10_000, engine | USED)
+
+    [(*found, attempts)] = within(CHAT | outer, *calls, names="outcome e2e_us output_tokens attempts")
+
+    assert (*found, len(attempts)) == (outcome, 10_000_000, 20, 2)
+
+
+@pytest.mark.parametrize(
+    ("outer", "second_starts_ms", "second_prompt"),
+    [(CHAT, 5_500, 140), (CHAT, 10, 100), (CHAT | {"output_tokens": 40}, 5_500, 100), (BLOCK, 5_500, 100)],
+)
+def test_answers_that_the_caller_may_all_have_read_are_a_request_each(outer, second_starts_ms, second_prompt):
+    engine = {"layer": "engine"} | USED
+    calls = (0, 5_000, engine), (second_starts_ms, 10_000, engine | {"input_tokens": second_prompt})
+
+    assert within(outer, *calls, names="outcome") == [("ok",), ("ok",)]
+
+
 def test_a_failure_whose_span_closes_just_after_its_retry_began_is_an_attempt():
     call = {"layer": "client", "scope": "another"}
 

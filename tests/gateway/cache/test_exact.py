@@ -195,9 +195,17 @@ def test_the_last_tier_gives_an_old_answer_only_when_the_backends_give_none(cach
 
     stale = gateway.ask()
 
-    assert (stale.status_code, layer(stale), stale.headers["x-tailmark-tier"]) == (200, "exact", "cache")
+    assert (stale.status_code, layer(stale), stale.headers["x-tailmark-tier"]) == (
+        200,
+        "exact",
+        "degraded-cache",
+    )
     record = gateway.records(3)[2]
-    assert (record["outcome"], record["fallback_tier"], "replica" in record) == ("ok", "cache", False)
+    assert (record["outcome"], record["fallback_tier"], "replica" in record) == (
+        "ok",
+        "degraded-cache",
+        False,
+    )
     assert {attempt["outcome"] for attempt in record["attempts"]} == {"error"}
     assert gateway.ask(headers={"cache-control": "no-cache"}).status_code == 502
     assert gateway.ask(temperature=0).status_code == 502

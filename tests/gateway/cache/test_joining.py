@@ -177,7 +177,10 @@ def test_a_follower_that_took_over_gets_the_last_tier_before_its_time_is_up(stal
 
     time_out_leader(gateway)
 
-    assert (leader.result().status_code, follower.result().headers["x-tailmark-tier"]) == (504, "cache")
+    assert (leader.result().status_code, follower.result().headers["x-tailmark-tier"]) == (
+        504,
+        "degraded-cache",
+    )
     assert [each["outcome"] for each in gateway.records(3)[2]["attempts"]] == ["timeout"]
 
 

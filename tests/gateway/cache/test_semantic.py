@@ -139,7 +139,7 @@ def test_the_last_tier_may_answer_a_question_that_means_the_same(semantic):
     gateway = semantic(cache={"last_tier": "1h"})
     gateway.engine.behave, gateway.clock.now_s = refuse(500), 3000
 
-    assert (ask(gateway, ALIKE), gateway.records(2)[1]["fallback_tier"]) == ("semantic", "cache")
+    assert (ask(gateway, ALIKE), gateway.records(2)[1]["fallback_tier"]) == ("semantic", "degraded-cache")
 
 
 def test_the_guards_part_every_known_pair_with_different_answers():

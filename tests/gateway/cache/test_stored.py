@@ -23,8 +23,8 @@ gateway:
 contracts:
   - name: all
     objectives:
-      - {{name: lenient, measure: uptime, target: 99}}
-      - {{name: strict, measure: uptime, target: 99, degraded_fallbacks: [cache]}}
+      - {{name: plain, measure: uptime, target: 99}}
+      - {{name: strict, measure: uptime, target: 99, degraded_fallbacks: [2]}}
       - {{name: strictest, measure: uptime, target: 99, degraded_fallbacks: all}}
 """
 
@@ -84,7 +84,7 @@ def test_stats_and_contracts_count_each_cached_answer_once_and_as_what_it_is(wor
     assert {key: (each["requests"], each["output_tokens"], each["cost"]) for key, each in found.items()} == {
         ("miss", "0", "gpu", "spot", "ok"): (2, 6, 28),
         ("exact", "0", None, None, "ok"): (2, 0, 0),
-        ("exact", "cache", None, None, "ok"): (1, 0, 0),
+        ("exact", "degraded-cache", None, None, "ok"): (1, 0, 0),
     }
     assert groups(where="cache=exact")[0]["tps"]["count"] == 0
     assert groups()[0]["cache_hit_rate"] == 3 / 5
@@ -92,4 +92,4 @@ def test_stats_and_contracts_count_each_cached_answer_once_and_as_what_it_is(wor
     counts = {
         each["name"]: (each["after"]["good"], each["after"]["counted"]) for each in budget["objectives"]
     }
-    assert counts == {"lenient": (5, 5), "strict": (4, 5), "strictest": (4, 5)}
+    assert counts == {"plain": (4, 5), "strict": (4, 5), "strictest": (4, 5)}
