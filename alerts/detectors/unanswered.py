@@ -21,7 +21,7 @@ from sla.counts import Flags
 
 _DAY = timedelta(days=1)
 _UNANSWERED = Counter("unanswered")
-_COUNTERS = (_UNANSWERED, Counter("throttle_rate"))
+_COUNTERS = (_UNANSWERED, Counter("throttle_rate"), Counter("error_rate"))
 # In windows: how far back a quiet endpoint's requests are gathered.
 _REACH = 12
 # In parts of a window: the slices, and how fresh the latest request must be.
@@ -69,18 +69,22 @@ class Unanswered:
         answered_before = answered_before | (last_answer_us >= earliest_us)
         # The run of requests since the last slice that had an answer.
         since_us = np.maximum(last_answer_us + 1, earliest_us)
-        run, _, _, throttled = tally.between(since_us, ends_us)
+        run, _, _, throttled, *_ = tally.between(since_us, ends_us)
         first_us = np.append(tally.starts_us, 2**62)[np.searchsorted(tally.starts_us, since_us)]
         lasted_us = ends_us - tally.reach(ends_us, 1) - first_us
-        fresh, fresh_unanswered, _, fresh_throttled = tally.between(ends_us - window_us // _FRESH, ends_us)
+        fresh, fresh_unanswered, _, fresh_throttled, *_ = tally.between(
+            ends_us - window_us // _FRESH, ends_us
+        )
         breached = (
             answered_before & (run >= settings.min_requests) & (run > throttled) & (lasted_us >= window_us)
         )
         answered = fresh - fresh_unanswered
+        recovered = answered > _ANSWERED_TO_RECOVER * (fresh - fresh_throttled)
+        collapsed = self._has_collapsed(tally, ends_us) & ~recovered
         verdicts = np.select(
             [
-                breached & (fresh > 0),
-                answered > _ANSWERED_TO_RECOVER * (fresh - fresh_throttled),
+                (breached | collapsed) & (fresh > 0),
+                recovered,
                 tally.between(earliest_us, ends_us)[0] == 0,
             ],
             [Judgement.BREACHED, Judgement.CLEAR, Judgement.TOO_FEW],
@@ -94,6 +98,13 @@ class Unanswered:
                     summary=f"{answered[index]:,} of {fresh[index]:,} requests succeeded for {spell(labels)} "
                     f"in the last {format_duration(settings.window / _FRESH)}"
                 )
+            if not breached[index]:
+                requests, unanswered = map(int, tally.between(ends_us - window_us, ends_us)[:2, index])
+                return AlertFinding(
+                    summary=f"Almost nothing succeeds for {spell(labels)}: {requests - unanswered:,} of "
+                    f"{requests:,} requests in the last {format_duration(settings.window)} were answered",
+                    share=Share(unanswered, requests, settings.window),
+                )
             length = int(ends_us[index] - first_us[index]) * MICROSECOND
             return AlertFinding(
                 summary=f"Nothing succeeds for {spell(labels)}: none of {run[index]:,} requests "
@@ -105,3 +116,17 @@ class Unanswered:
         return RuleSeries(
             self._policy, labels, where, verdicts, describe, (_UNANSWERED,), tolerated=tolerated
         )
+
+    def _has_collapsed(self, tally: GroupTally, ends_us: Integers) -> Flags:
+        """The answers have dwindled, as they do not under a caller's flood, and no error rate shows it."""
+        window_us = duration_us(self._settings.window)
+        starts_us = ends_us - window_us
+        requests, unanswered, _, throttled, _, errors = tally.between(starts_us, ends_us)
+        before, unanswered_before, *_ = tally.between(ends_us - _REACH * window_us, starts_us)
+        _, unanswered_at_first, *_ = tally.between(starts_us, starts_us + window_us // _SLICES)
+        answered, tried = requests - unanswered, requests - throttled
+        usual = (before - unanswered_before) / (_REACH - 1)
+        is_few = (answered > 0) & (answered < _ANSWERED_TO_RECOVER * np.minimum(tried, usual))
+        has_lasted = (tried >= self._settings.min_requests) & (unanswered_at_first > 0)
+        collapsed: Flags = is_few & has_lasted & (errors < _ANSWERED_TO_RECOVER * tried)
+        return collapsed

@@ -200,6 +200,32 @@ def test_when_nothing_succeeds(live, defaults, answered_ago, minutes, per_minute
     assert count_pages(live, 30, "nothing-succeeds") == pages
 
 
+@pytest.mark.parametrize(
+    ("minutes", "answers_per_minute", "others_per_minute", "outcome", "pages"),
+    [
+        pytest.param(18, 5, 95, "client_error", 1, id="95% are 404"),
+        pytest.param(18, 2, 98, "cancelled", 1, id="98% give up"),
+        pytest.param(18, 2, 98, "error", 0, id="98% are errors, for which another rule pages"),
+        pytest.param(18, 2, 98, "throttled", 0, id="98% are throttled"),
+        pytest.param(4, 2, 98, "client_error", 0, id="under five minutes"),
+        pytest.param(18, 100, 2000, "client_error", 0, id="a flood of bad requests beside the usual answers"),
+    ],
+)
+def test_when_almost_nothing_succeeds(
+    live, defaults, minutes, answers_per_minute, others_per_minute, outcome, pages
+):
+    defaults()
+    live.traffic(60, 100, start=-60)
+    live.traffic(minutes, answers_per_minute)
+    live.traffic(minutes, others_per_minute, outcome=outcome)
+    live.traffic(30 - minutes, 100, start=minutes)
+
+    paged = [each for each in live.replay(30) if each.severity == "page" and not each.muted_by]
+
+    assert [each.rule for each in paged].count("nothing-succeeds") == pages
+    assert len(paged) == (outcome == "error") + pages
+
+
 NIGHTS = {"name": "nights", "start": "2026-01-01T11:00", "duration": "15h", "rrule": "FREQ=DAILY"}
 
 
