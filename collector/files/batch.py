@@ -27,6 +27,8 @@ Numbers = NDArray[np.float64]
 _NO_VALUE = pa.array(
     ["", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "<nil>", "undefined"]
 )
+_INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00\u200b-\u200f\u2060\ufeff]")
+_FULL_STOP = re.compile(r"(?<=\w)[.。]$")
 
 
 @dataclass
@@ -55,7 +57,7 @@ class RowBatch:
 
     def matches(self, column: str, pattern: str) -> Mask:
         """In any letter case, be it the column's or the cell's."""
-        texts = self.text(find_column(column, self.cells.column_names) or column)
+        texts = keywords(self.text(find_column(column, self.cells.column_names) or column))
         return mask(pc.match_substring_regex(texts, pattern, ignore_case=True))
 
     def lacks(self, columns: Iterable[str]) -> Mask:
@@ -68,9 +70,11 @@ class RowBatch:
     def without(self, rows: Mask) -> "RowBatch":
         positions = np.asarray(self.positions)[~rows].tolist()
         records = self.records and list(compress(self.records, ~rows))
-        return RowBatch(
+        kept = RowBatch(
             self.cells.filter(pa.array(~rows)), positions, self.findings, self.usual_decimal, records
         )
+        kept.bad = self.bad[~rows]
+        return kept
 
     def reject(self, rows: Mask, cause: Callable[[int], str]) -> None:
         """A row is reported once, for the first thing found wrong with it."""
@@ -97,6 +101,16 @@ def find_column(column: str, headers: Sequence[str]) -> str | None:
         return column
     wanted = squash(column)
     return next((header for header in headers if wanted and squash(header) == wanted), None)
+
+
+def keywords(texts: pa.Array) -> pa.Array:
+    """For cells that are read for their meaning, and not kept: the same however they were typed."""
+    return each_distinct(texts, lambda text: _FULL_STOP.sub("", as_typed_plainly(text)), pa.string())
+
+
+def as_typed_plainly(text: str) -> str:
+    """Without full-width letters, no-break spaces, colour codes and what else does not show."""
+    return _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).strip()
 
 
 def stated(texts: pa.Array) -> pa.Array:

@@ -26,12 +26,13 @@ class ColumnKind(Enum):
 
 STAGE = "stage."
 IDS = ("id", "request_id", "response_id")
+EVIDENCE = ("operation", "level")
 FIELDS = {
     **dict.fromkeys((*IDS, *DIMENSIONS, "service", "layer", "cache", "fallback_tier"), ColumnKind.LABEL),
     **dict.fromkeys(("outcome", "status", "error", "success", "finish_reason"), ColumnKind.VERDICT),
-    # These four are not stored. They are evidence for the outcome, and for what the token counts include.
-    **dict.fromkeys(("operation", "level"), ColumnKind.LABEL),
-    "timed_out": ColumnKind.FLAG,
+    # These five are not stored. They are evidence for the outcome, and for what the token counts include.
+    **dict.fromkeys(EVIDENCE, ColumnKind.LABEL),
+    **dict.fromkeys(("timed_out", "cancelled"), ColumnKind.FLAG),
     "total_tokens": ColumnKind.COUNT,
     **dict.fromkeys(FLAGS, ColumnKind.FLAG),
     **{each.name: ColumnKind.COUNT for each in fields_of(Stored.COUNT)},

@@ -22,6 +22,8 @@ class Findings:
     format: str = "table"
     # The column that each field was read from.
     columns: dict[str, str] = field(default_factory=dict)
+    # For a field that was read from several, the rest.
+    further_columns: dict[str, list[str]] = field(default_factory=dict)
     ignored_columns: list[str] = field(default_factory=list)
     # Whether the rows say when they happened. Otherwise the file as a whole may, in `dated`.
     timed: bool = True

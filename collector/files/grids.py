@@ -18,6 +18,7 @@ from collector.files.batch import BATCH_BYTES, BATCH_ROWS, RowBatch, squash
 from collector.files.fields import recognise
 from collector.files.findings import Findings, quoted
 from collector.files.formulas import uncalculated_cells
+from collector.files.hints import hint_in
 from collector.files.layouts import LAYOUTS
 from collector.files.options import DecimalMark, ReadOptions
 from collector.files.plan import listed
@@ -33,7 +34,7 @@ _SUMMARY = re.compile(
 # These may be somebody's name, so they label a summary only beside one of the above.
 _ALSO_SUMMARY = re.compile(r"(min(imum)?|max(imum)?|count):?", re.IGNORECASE)
 # Names of columns that are more often the values in one.
-_ALSO_VALUES = {"ok", "error", "success", "failed"}
+_ALSO_VALUES = {"ok", "error", "success", "failed", "cancelled"}
 _LAYOUT_COLUMNS = {squash(column) for layout in LAYOUTS for column in layout.signature}
 
 # A cell may hold a whole prompt. The module's own limit is 128 KB.
@@ -68,7 +69,7 @@ def workbook_batches(file: IO[bytes], options: ReadOptions, findings: Findings) 
         left = (book.get_sheet_by_name(name).start or (0, 0))[1] if uncalculated else 0
         for batch in _batches(_sheet_rows(book, name), options, findings, DecimalMark.POINT):
             for column, header in enumerate(batch.cells.column_names, left):
-                if column in uncalculated and _known([header], options):
+                if column in uncalculated and (_known([header], options) or _may_tell(header)):
                     raise BadInput(
                         f"cell {uncalculated[column]} is a formula with no saved value: open the workbook in "
                         "a spreadsheet program, and save it"
@@ -150,8 +151,15 @@ def _header_fit(cells: Sequence[str], options: ReadOptions) -> tuple[int, int]:
 
 
 def _known(names: Iterable[str], options: ReadOptions) -> set[str]:
-    expected = _LAYOUT_COLUMNS | set(map(squash, options.columns.values()))
+    expected = _LAYOUT_COLUMNS | {
+        squash(part) for each in options.columns.values() for part in (each, *each.split("+"))
+    }
     return {squash(name) for name in names if recognise(name) or squash(name) in expected}
+
+
+def _may_tell(header: str) -> bool:
+    hint = hint_in(header)
+    return hint is not None and hint.plain and hint.field == "error"
 
 
 def _batches(

@@ -3,9 +3,11 @@
 The hash is frozen: if it changed, a file imported before an upgrade would count again after it.
 """
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from hashlib import blake2b
+from itertools import pairwise
 from typing import IO
 
 import numpy as np
@@ -13,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from collector.files.batch import Mask, mask
 from core.spans import SPAN_ID, TRACE_ID
 
 # Written out, so that a new column in the schema leaves the hash as it is.
@@ -79,8 +82,47 @@ class Digest:
         return self.value.tobytes().hex()
 
 
+class Copies:
+    """Finds the rows of a file that say again what an earlier row with their id said.
+
+    The keys wait on disk in sorted runs, each longer than the next, so a batch looks into only a few.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._run_bounds = [0]
+
+    def among(self, spans: pa.Table, ids: pa.Array, started_ms: pa.Array, attempts: pa.Array) -> Mask:
+        """Retries share an id and may share a start, so all that was measured must match too."""
+        # With neither a time nor a duration, a short id may as well be that of another run's request.
+        pinned = mask(started_ms.is_valid()) | mask(spans["e2e_us"].combine_chunks().is_valid())
+        rows = mask(ids.is_valid()) & (pinned | mask(pc.greater_equal(pc.utf8_length(ids), _GLOBAL_ID_CHARS)))
+        if rows.any():
+            said = [spans[name] for name in ("request_id", "response_id", *_WHO, *_WHAT)]
+            keys = as_keys(_hashed(_joined([ids, started_ms, attempts, *said]).filter(rows)))
+            rows[np.flatnonzero(rows)[self._first_seen(keys[:, 0])]] = False
+        return rows
+
+    def _first_seen(self, keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+        fresh, places = np.unique(keys, return_index=True)
+        bounds = self._run_bounds
+        for start, end in pairwise(bounds):
+            run = np.memmap(self._file, np.uint64)[start:end]
+            unseen = run.take(run.searchsorted(fresh), mode="clip") != fresh
+            fresh, places = fresh[unseen], places[unseen]
+        if len(fresh):
+            self._file.seek(0, os.SEEK_END)
+            self._file.write(fresh.tobytes())
+            self._file.flush()
+            bounds.append(bounds[-1] + len(fresh))
+            while len(bounds) > 2 and 2 * (bounds[-1] - bounds[-2]) > bounds[-2] - bounds[-3]:
+                del bounds[-2]
+            np.memmap(self._file, np.uint64)[bounds[-2] :].sort()
+        return places
+
+
 class Occurrences:
-    """Numbers the rows that share a key, so that identical rows within a file all count.
+    """Numbers the rows that share a key and are no copies, so that they all count.
 
     Keys are noted on disk as the file is read, and only those that repeat are ever held in memory.
     """

@@ -66,6 +66,7 @@ class ImportResult(ImportRecord):
     unchanged: bool = Field(description="The file was imported before, so nothing was written")
     already_stored: int = Field(description="Rows that were stored before, and count once")
     columns: dict[str, str] = Field(description="The column that each field was read from")
+    further_columns: dict[str, list[str]] = Field(description="For a field that has several, the rest")
     ignored_columns: list[str]
     bad_rows: list[str] = Field(description="The first few of the rows that were skipped")
     notes: list[str]
@@ -282,6 +283,7 @@ def _result(
         unchanged=unchanged,
         already_stored=already_stored,
         columns=findings.columns,
+        further_columns=findings.further_columns,
         ignored_columns=findings.ignored_columns,
         bad_rows=findings.problems,
         notes=findings.notes,

@@ -70,8 +70,10 @@ def read_outcomes(values: Values, error_columns: Sequence[str]) -> tuple[pa.Arra
     }
     shown, status = classify_each(signs, len(declared))
     empty = _any_is(Outcome.INCOMPLETE, shown) & (values.number("output_tokens") == 0)
+    cancelled = mask(values.text("cancelled").cast(pa.bool_()))
     batch.note(
-        empty & mask(declared.is_null()), "{rows} had an answer with no tokens, and count as incomplete."
+        empty & ~cancelled & mask(declared.is_null()),
+        "{rows} had an answer with no tokens, and count as incomplete.",
     )
     batch.note(
         _any_is(Outcome.OK, declared) & ~_any_is(Outcome.OK, shown) & ~empty,
@@ -80,7 +82,8 @@ def read_outcomes(values: Values, error_columns: Sequence[str]) -> tuple[pa.Arra
     outcome = pc.coalesce(
         _without(declared, _FAILED),
         _without(by_status, Outcome.OK, Outcome.UNKNOWN, _FAILED),
-        _without(shown, Outcome.OK, Outcome.UNKNOWN),
+        pc.if_else(cancelled & empty, Outcome.CANCELLED.value, _without(shown, Outcome.OK, Outcome.UNKNOWN)),
+        pc.if_else(cancelled, Outcome.CANCELLED.value, None),
         by_status,
         by_success,
         _without(shown, Outcome.UNKNOWN),

@@ -46,6 +46,7 @@ def plan_columns(
             mapped.setdefault(name.field, None)
     constants = {require_field(written).field for written in options.constants}
     taken = {source.column for source in (*plan.values(), *mapped.values()) if source}
+    taken |= {column for source in mapped.values() if source for column in source.others}
     # A known layout is read as a whole, so a synonym in it means nothing.
     names = {
         header: meaning
@@ -72,6 +73,9 @@ def listed(headers: Sequence[str]) -> str:
 
 def _mapped(name: Name, column: str, headers: Sequence[str]) -> ColumnSource:
     found = find_column(column, headers)
+    if column not in headers and "+" in column and kind_of(name.field) is ColumnKind.VERDICT:
+        first, *others = (_mapped(name, each.strip(), headers).column for each in column.split("+"))
+        return ColumnSource(first, others=tuple(others))
     if not found:
         nearest = suggestion(column, headers[: 10 * _MAX_LISTED])
         raise BadInput(f"--map names the column {column!r}, which the file lacks; {nearest}")

@@ -1,5 +1,6 @@
 """Makes a table of JSON records."""
 
+import ast
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -7,9 +8,10 @@ from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from collector.files.batch import BATCH_BYTES, BATCH_ROWS, RowBatch
+from collector.files.batch import BATCH_BYTES, BATCH_ROWS, Mask, RowBatch, as_typed_plainly
 from collector.files.documents import Document
 from collector.files.fields import recognise
 from collector.files.findings import Findings
@@ -139,17 +141,36 @@ def _guidellm_requests(benchmarks: list[Any], findings: Findings) -> list[Record
     return requests
 
 
-def embedded_cells(texts: pa.Array, prefix: str = "") -> pa.Table:
-    """The columns inside cells that hold JSON. A list of chunks gives each key's last value."""
+def embedded_cells(texts: pa.Array, prefix: str = "") -> tuple[pa.Table, Mask]:
+    """The columns inside cells that hold JSON, and the rows where it is broken.
+
+    A list of chunks gives each key's last value.
+    """
     records: list[Record] = []
-    for text in texts.to_pylist():
+    broken = np.zeros(len(texts), bool)
+    for row, text in enumerate(texts.to_pylist()):
         records.append({})
-        with suppress(ValueError, RecursionError):
-            value = json.loads(text) if text.startswith(("{", "[")) else []
-            for each in value if isinstance(value, list) else [value]:
-                found = _flattened(each, prefix) if isinstance(each, dict) else {}
-                records[-1] |= {name: cell for name, cell in found.items() if cell is not None}
-    return _table(records, dict.fromkeys(name for record in records for name in record))
+        value = _embedded(text)
+        broken[row] = value is None
+        for each in value if isinstance(value, list) else [value]:
+            found = _flattened(each, prefix) if isinstance(each, dict) else {}
+            records[-1] |= {name: cell for name, cell in found.items() if cell is not None}
+    return _table(records, dict.fromkeys(name for record in records for name in record)), broken
+
+
+def _embedded(text: str) -> object:
+    """None if it opens as JSON does, and cannot be read."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(text or "[]") or []
+    text = as_typed_plainly(text)
+    if not text.startswith(("{", "[")):
+        return []
+    with suppress(ValueError, RecursionError):
+        return json.loads(text, strict=False)
+    # pandas and ClickHouse write a nested value with single quotes.
+    with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        return json.loads(json.dumps(ast.literal_eval(text)))
+    return None
 
 
 def _flattened(record: Record, prefix: str = "", depth: int = 1) -> Record:

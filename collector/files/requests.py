@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from collector.files.batch import Mask, Numbers, RowBatch, find_column, squash
+from collector.files.batch import Mask, Numbers, RowBatch, find_column, mask, squash
 from collector.files.fields import STAGE, ColumnKind, kind_of, require_field, spelling
 from collector.files.findings import Findings
-from collector.files.identity import row_keys
+from collector.files.hints import Hints, Suspect, refuse_doubtful
+from collector.files.identity import Copies, row_keys
 from collector.files.layouts import PLAIN, layout_of
 from collector.files.layouts.layout import TableLayout
 from collector.files.options import ReadOptions
@@ -40,13 +41,15 @@ _MAX_IGNORED = 200
 _TIMES = ("started_at", "ended_at")
 # A logger puts these on every line, whatever it is about.
 _ON_ANY_LINE = {*_TIMES, "level", "service", "replica", "region", "pool"}
+_NUMBERS_ATTEMPTS = re.compile(r"(?i)attempt|retry|retries")
 _MAY_HOLD_FAILURE = re.compile(r"(?i)err|fail|exception")
 
 
-def table_spans(batches: Iterable[RowBatch], options: ReadOptions) -> Iterator[pa.Table]:
+def table_spans(batches: Iterable[RowBatch], options: ReadOptions, copies: Copies) -> Iterator[pa.Table]:
     """The good rows of each batch. Their `trace_id` is their key; `span_id` is left for later."""
     reader, constants = ValueReader(options), read_constants(options)
     mapped = {require_field(name).field for name in options.columns}
+    hints = Hints({*mapped, *constants.texts})
     # Records may bring new columns at any point.
     seen: dict[str, None] = {}
     layout = None
@@ -64,6 +67,8 @@ def table_spans(batches: Iterable[RowBatch], options: ReadOptions) -> Iterator[p
             if layout is PLAIN:
                 _require_requests(plan, headers, mapped)
             batch.findings.timed = any(name in plan for name in _TIMES)
+        # A known layout is read as a whole, and any other table may hold its failures anywhere.
+        suspects = hints.extend(plan, batch) if layout is PLAIN else []
         _describe(batch.findings, layout, plan, headers)
         shown = not set(plan).isdisjoint(VERDICTS) if layout.shows_failures is None else layout.shows_failures
         batch.findings.shows_failures |= shown or "outcome" in {*constants.texts, *mapped}
@@ -72,7 +77,7 @@ def table_spans(batches: Iterable[RowBatch], options: ReadOptions) -> Iterator[p
         if len(batch):
             values = reader.read(batch, plan)
             _correct(values, layout, mapped, constants)
-            yield _spans(values, layout, plan["error"].columns if "error" in plan else (), options.now)
+            yield _spans(values, layout, plan, suspects, copies, options.now)
 
 
 def _open_log_events(batch: RowBatch) -> None:
@@ -80,8 +85,14 @@ def _open_log_events(batch: RowBatch) -> None:
     column = find_column("message", batch.cells.column_names)
     if not column or not batch.matches(column, r"^\{").all():
         return
-    if layout_of(embedded_cells(batch.text(column)[:1]).column_names) is not PLAIN:
-        batch.cells = embedded_cells(batch.text(column))
+    if layout_of(embedded_cells(batch.text(column)[:1])[0].column_names) is not PLAIN:
+        batch.cells = _opened(batch, column)
+
+
+def _opened(batch: RowBatch, column: str, prefix: str = "") -> pa.Table:
+    inner, broken = embedded_cells(batch.text(column), prefix)
+    batch.reject_cells(broken, column, "which is not valid JSON")
+    return inner
 
 
 def _requests_in(batch: RowBatch, layout: TableLayout, options: ReadOptions) -> RowBatch:
@@ -91,7 +102,7 @@ def _requests_in(batch: RowBatch, layout: TableLayout, options: ReadOptions) -> 
         batch = batch.without(others)
     for name in layout.embedded:
         if column := find_column(name, batch.cells.column_names):
-            inner = embedded_cells(batch.text(column), f"{column}.")
+            inner = _opened(batch, column, f"{column}.")
             for header, cells in zip(inner.column_names, inner.columns, strict=True):
                 # Other rows of the batch may have had it nested already.
                 if header in batch.cells.column_names:
@@ -140,10 +151,13 @@ def _describe(
 ) -> None:
     findings.format = layout.name
     findings.columns = {spelling(name): source.column for name, source in plan.items()}
-    read = (column for source in plan.values() for column in source.columns)
+    findings.further_columns = {
+        spelling(name): list(source.columns[1:]) for name, source in plan.items() if source.columns[1:]
+    }
+    read = [column for source in plan.values() for column in source.columns]
     used = {squash(column) for column in (*read, *layout.consults)}
     # A nested column is named by its outermost key, unless some of that is used.
-    roots = {squash(column.partition(".")[0]) for column in findings.columns.values()}
+    roots = {squash(column.partition(".")[0]) for column in read}
     ignored = (
         header if squash(root := header.partition(".")[0]) in roots or " " in header else root
         for header in headers
@@ -163,16 +177,25 @@ def _correct(values: Values, layout: TableLayout, mapped: set[str], constants: V
     values.numbers |= {name: np.repeat(number, count) for name, number in constants.numbers.items()}
 
 
-def _spans(values: Values, layout: TableLayout, error_columns: Sequence[str], now: datetime) -> pa.Table:
+def _spans(
+    values: Values,
+    layout: TableLayout,
+    plan: Mapping[str, ColumnSource],
+    suspects: Sequence[Suspect],
+    copies: Copies,
+    now: datetime,
+) -> pa.Table:
     batch = values.batch
     _durations_from_instants(values)
     counts = {name: values.number(name) for name in TOKENS}
     unreported = (counts["input_tokens"] == 0) & (counts["output_tokens"] == 0)
     values.forget(unreported, *TOKENS)
     _settle_tokens(values)
-    outcome, status = read_outcomes(values, error_columns)
-    _check_order(values, np.asarray(pc.equal(outcome, Outcome.OK.value)))
+    outcome, status = read_outcomes(values, plan["error"].columns if "error" in plan else ())
+    ok = mask(pc.equal(outcome, Outcome.OK.value))
+    _check_order(values, ok)
     started_at, ended_at = _place(values, now)
+    refuse_doubtful(suspects, ok & ~batch.bad & mask(values.text("outcome").is_null()), plan, batch)
     if batch.bad.all():
         return SPAN_SCHEMA.empty_table()
     columns = {name: texts for name, texts in values.texts.items() if name in SPAN_SCHEMA.names}
@@ -197,16 +220,18 @@ def _spans(values: Values, layout: TableLayout, error_columns: Sequence[str], no
         "ttft_source": pc.if_else(np.isnan(values.number("ttft")), "", (source or "")[:MAX_LABEL_CHARS]),
     }
     good = pa.array(~batch.bad)
-    _note_repeated_ids(values.text("id").filter(good), batch.findings)
+    ids = values.text("id").filter(good)
     spans = conform(pa.table(columns).filter(good))
     started_ms = _arrow(np.round(started_at / 1000), batch).filter(good)
     # The frozen hash dates from before 0 tokens could mean "not reported", and before `unknown`.
     hashed = {name: _arrow(count, batch) for name, count in counts.items()}
     hashed["outcome"] = pc.if_else(pc.equal(outcome, Outcome.UNKNOWN.value), Outcome.OK.value, outcome)
-    keys = row_keys(
-        conform(pa.table(columns | hashed).filter(good)), values.text("id").filter(good), started_ms
-    )
-    return spans.set_column(SPAN_SCHEMA.get_field_index("trace_id"), SPAN_SCHEMA.field("trace_id"), keys)
+    keys = row_keys(conform(pa.table(columns | hashed).filter(good)), ids, started_ms)
+    spans = spans.set_column(SPAN_SCHEMA.get_field_index("trace_id"), SPAN_SCHEMA.field("trace_id"), keys)
+    copied = copies.among(spans, ids, started_ms, _attempts(batch).filter(good))
+    batch.findings.note("Left out, as copies of an earlier row with the same id: {rows}.", copied.sum())
+    _note_reused_ids(ids.filter(~copied), batch.findings)
+    return spans.filter(~copied) if copied.any() else spans
 
 
 def _settle_tokens(values: Values) -> None:
@@ -220,11 +245,18 @@ def _settle_tokens(values: Values) -> None:
     values.numbers["output_tokens"] = np.minimum(made, MAX_TOKENS)
 
 
-def _note_repeated_ids(ids: pa.Array, findings: Findings) -> None:
-    """Retries share an id too, so only the user can tell. Only a batch is held, hence "at least"."""
+def _attempts(batch: RowBatch) -> pa.Array:
+    """What the columns that number a request's attempts say, though they are not read."""
+    columns = zip(batch.cells.column_names, batch.cells.columns, strict=True)
+    numbering = (cells.fill_null("") for name, cells in columns if _NUMBERS_ATTEMPTS.search(name))
+    return pc.binary_join_element_wise(pa.repeat("", len(batch)), *numbering, "")
+
+
+def _note_reused_ids(ids: pa.Array, findings: Findings) -> None:
+    """Only a batch is held, hence "at least"."""
     findings.note(
-        "At least {rows} had the id of an earlier row. Each counts as a request, so if a request has "
-        "several rows, keep only its last.",
+        "At least {rows} had the id of an earlier row, and are not copies of it. Each counts as a request, "
+        "as a retry does. If one request has several rows, keep only its last.",
         pc.count(ids).as_py() - pc.count_distinct(ids).as_py(),
     )
 

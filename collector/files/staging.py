@@ -16,7 +16,7 @@ from collector.binding import bind, rebind
 from collector.files.documents import read_documents
 from collector.files.findings import Findings
 from collector.files.grids import delimited_batches, workbook_batches
-from collector.files.identity import Digest, Occurrences, as_ids, as_keys, content_keys, span_keys
+from collector.files.identity import Copies, Digest, Occurrences, as_ids, as_keys, content_keys, span_keys
 from collector.files.live import Footprint
 from collector.files.options import ReadOptions
 from collector.files.parquet import parquet_batches
@@ -175,7 +175,7 @@ class FileReader:
         size = max(os.fstat(file.fileno()).st_size, 1)
         staged = Staged(scratch, options)
         findings = staged.findings
-        for table in self._tables(kind, file, findings):
+        for table in self._tables(kind, file, findings, scratch):
             if findings.bad_rows and not options.skip_invalid:
                 break
             if table.num_rows and table.schema == LINK_SCHEMA:
@@ -202,7 +202,9 @@ class FileReader:
             findings.note("The file has times of its own, so --at was not used.")
         return staged
 
-    def _tables(self, kind: FileKind, file: IO[bytes], findings: Findings) -> Iterator[pa.Table]:
+    def _tables(
+        self, kind: FileKind, file: IO[bytes], findings: Findings, scratch: Scratch
+    ) -> Iterator[pa.Table]:
         options = self.options
         if kind is FileKind.PROTOBUF:
             return trace_tables(protobuf_pieces(file, findings), options, self.mapping, findings)
@@ -219,7 +221,7 @@ class FileReader:
             batches = workbook_batches(file, options, findings)
         else:
             batches = delimited_batches(file, options, findings)
-        return table_spans(batches, options)
+        return table_spans(batches, options, Copies(scratch.file()))
 
     def _bound(self, table: pa.Table) -> pa.Table:
         table, foreign = bind(table, self.source)

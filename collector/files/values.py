@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from collector.files.batch import Mask, Numbers, RowBatch, each_distinct, find_column, mask, stated
-from collector.files.fields import IDS, ColumnKind, kind_of, require_field, spelling
+from collector.files.batch import Mask, Numbers, RowBatch, each_distinct, find_column, keywords, mask, stated
+from collector.files.fields import EVIDENCE, IDS, ColumnKind, kind_of, require_field, spelling
 from collector.files.findings import Findings
 from collector.files.instants import InstantReader
 from collector.files.numerals import NumberReader, UnknownUnit
@@ -64,11 +64,14 @@ class Values:
         self.texts[name] = pc.if_else(rows, str(word), self.text(name))
 
     def cell_flags(self, column: str) -> pa.Array:
-        return each_distinct(self.cell_texts(column), lambda text: TRUTH.get(text.lower()), pa.bool_())
+        return _chosen(self.batch, self._header(column), TRUTH, pa.bool_(), "true or false")
 
     def cell_texts(self, column: str) -> pa.Array:
         """Any column of the file, null where it has no value."""
         return stated(self.batch.text(self._header(column)))
+
+    def cell_keywords(self, column: str) -> pa.Array:
+        return stated(keywords(self.cell_texts(column)))
 
     def cell_numbers(self, column: str) -> Numbers:
         return self.numerals.read(self.batch, self._header(column))
@@ -152,15 +155,24 @@ def read_constants(options: ReadOptions) -> Values:
 def _words(batch: RowBatch, name: str, column: str) -> pa.Array:
     cells = batch.text(column)
     kind = kind_of(name)
-    if kind is ColumnKind.VERDICT or name in IDS:
+    if name in IDS:
         return stated(cells)
-    if kind is ColumnKind.LABEL and name not in _CHOICES:
-        return each_distinct(cells, _priority if name == "priority" else _label, pa.string())
-    choices = TRUTH if kind is ColumnKind.FLAG else {choice: choice for choice in _CHOICES[name]}
-    kept = pa.bool_() if kind is ColumnKind.FLAG else pa.string()
-    words = each_distinct(stated(cells), lambda text: choices.get(text.lower()), kept)
-    allowed = "true or false" if kind is ColumnKind.FLAG else f"one of {', '.join(choices)}"
-    batch.reject_cells(mask(stated(cells).is_valid()) & mask(words.is_null()), column, f"not {allowed}")
+    if kind is ColumnKind.VERDICT or name in EVIDENCE:
+        return stated(keywords(cells))
+    if kind is ColumnKind.FLAG:
+        return _chosen(batch, column, TRUTH, pa.bool_(), "true or false")
+    if choices := _CHOICES.get(name):
+        known = {choice: choice for choice in choices}
+        return _chosen(batch, column, known, pa.string(), f"one of {', '.join(choices)}")
+    return each_distinct(cells, _priority if name == "priority" else _label, pa.string())
+
+
+def _chosen(
+    batch: RowBatch, column: str, choices: Mapping[str, object], kept: pa.DataType, allowed: str
+) -> pa.Array:
+    cells = stated(keywords(batch.text(column)))
+    words = each_distinct(cells, lambda text: choices.get(text.lower()), kept)
+    batch.reject_cells(mask(cells.is_valid()) & mask(words.is_null()), column, f"not {allowed}")
     return words
 
 

@@ -218,7 +218,11 @@ def _print_result(path: Path, result: Import, *, stated: bool) -> None:
         return
     verb = "would import" if result["state"] == "checked" else "imported"
     noun = ("row" if result["columns"] else "span") + "s" * (result["rows"] != 1)
-    renamed = [f"{field}={column}" for field, column in result["columns"].items() if field != column]
+    read = {
+        field: "+".join([column, *result["further_columns"].get(field, ())])
+        for field, column in result["columns"].items()
+    }
+    renamed = [f"{field}={columns}" for field, columns in read.items() if field != columns]
     lines = [
         f"{path}: {verb} {number(result['rows'])} {noun} ({result['format']}) as {result['id']}, "
         f"from {_time(result['since'])} to {_time(result['until'])} UTC."

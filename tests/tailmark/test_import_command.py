@@ -11,3 +11,11 @@ def test_a_fault_in_any_file_stores_none_and_undo_takes_a_file(workplace):
     assert "imported 1 row" in imported.stdout
     assert "Ignored columns: colour" in imported.stdout
     assert [each["since"] for each in undone["imports"]] == ["2026-10-15T10:00:00Z"]
+
+
+def test_every_column_that_was_read_is_named(workplace):
+    (workplace.folder / "log.csv").write_text("status,status_code,err,is_failed\nok,200,,false\n")
+
+    imported = workplace.run("import", "log.csv", "--dry-run")
+
+    assert "Read: status=status+status_code, error=err+is_failed\n" in imported.stdout

@@ -18,7 +18,7 @@ _GUIDELLM_LISTS = {"successful": "success", "errored": "failed", "incomplete": "
 
 
 def _llmperf(values: Values) -> None:
-    code = values.cell_texts("error_code")
+    code = values.cell_keywords("error_code")
     # Any code is a failure, even 0 or 200.
     values.declare(mask(code.is_valid()), "success", "false")
     too_short = mask(pc.match_substring_regex(code, _LLMPERF_TOO_SHORT))
@@ -51,7 +51,7 @@ def _aiperf(values: Values) -> None:
         values.batch.reject_cells(mask(pc.not_equal(values.cell_texts(column), "ms")), column, "not ms")
     # The code may also be the operating system's.
     values.texts["status"] = pc.if_else(
-        values.batch.matches("error.code", r"^[45]\d\d$"), values.cell_texts("error.code"), None
+        values.batch.matches("error.code", r"^[45]\d\d$"), values.cell_keywords("error.code"), None
     )
     values.declare(mask(values.text("error").is_null()), "success", "true")
     values.declare(mask(values.cell_flags("metadata.was_cancelled")), "outcome", Outcome.CANCELLED)

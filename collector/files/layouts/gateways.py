@@ -14,7 +14,7 @@ _LITELLM_OWN_LIMITS = ("BudgetExceededError", "ProxyRateLimitError", "HTTPExcept
 
 
 def _openrouter(values: Values) -> None:
-    values.declare(mask(values.cell_flags("cancelled")), "error", Outcome.CANCELLED)
+    values.declare(mask(values.text("cancelled").cast(pa.bool_())), "error", Outcome.CANCELLED)
     # Without a stream, the "first token" is the whole answer.
     unstreamed = mask(pc.invert(values.cell_flags("streamed")))
     short = values.number("e2e") < values.number("ttft")
@@ -25,7 +25,7 @@ def _openrouter(values: Values) -> None:
 
 
 def _litellm_metadata(values: Values, *paths: str) -> pa.Array:
-    return pc.coalesce(*(values.cell_texts(f"metadata.{path}") for path in paths))
+    return pc.coalesce(*(values.cell_keywords(f"metadata.{path}") for path in paths))
 
 
 def _litellm_failures(values: Values) -> None:
@@ -50,7 +50,7 @@ def _litellm(values: Values) -> None:
     first_token_at = values.number("first_token_at")
     streamed = (first_token_at > values.number("started_at")) & (first_token_at < values.number("ended_at"))
     values.forget(~streamed, "first_token_at")
-    generates = pc.match_substring_regex(values.cell_texts("call_type"), "completion|responses|messages")
+    generates = pc.match_substring_regex(values.cell_keywords("call_type"), "completion|responses|messages")
     values.forget(mask(pc.invert(generates)) & (values.number("output_tokens") == 0), "output_tokens")
     cached = _litellm_metadata(
         values,
@@ -89,7 +89,6 @@ GATEWAYS = (
         },
         Layer.GATEWAY,
         _openrouter,
-        ("cancelled",),
         shows_failures=False,
     ),
     TableLayout(

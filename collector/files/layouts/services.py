@@ -4,12 +4,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from collector.files.batch import Mask, Numbers, RowBatch, mask, squash
+from collector.files.batch import Mask, Numbers, RowBatch, find_column, mask, squash
 from collector.files.layouts.layout import TableLayout
 from collector.files.values import Values
 
 _BODY = "output.outputBodyJson"
 _STREAM_METRICS = f"{_BODY}.amazon-bedrock-invocationMetrics"
+_LANGFUSE_STEPS = "^(span|event|agent|tool|chain|retriever|evaluator|guardrail)$"
 _AZURE_MODEL_CALLS = r"(completion|embedding|response)s?_create|^create.*(completion|embedding|response)"
 
 
@@ -49,14 +50,31 @@ def _not_azure_calls(batch: RowBatch) -> Mask:
 
 def _langfuse(values: Values) -> None:
     batch = values.batch
+    strange = mask(values.cell_keywords("level").is_valid()) & ~batch.matches(
+        "level", "^(debug|default|warning|error)$"
+    )
+    batch.reject_cells(
+        strange,
+        find_column("level", batch.cells.column_names) or "level",
+        "not DEBUG, DEFAULT, WARNING or ERROR",
+    )
     # Any other level says no more than a span's own OK does.
     failed = batch.matches("level", "^error$")
     values.texts["success"] = pc.if_else(failed, "false", None)
-    values.texts["error"] = pc.if_else(failed, values.cell_texts("statusMessage"), None)
+    values.texts["error"] = pc.if_else(failed, values.cell_keywords("statusMessage"), None)
     _langfuse_usage(values)
     embeds = batch.matches("type", "embedding") | mask(pc.match_substring(values.text("model"), "embed"))
     values.forget(embeds, "output_tokens")
     values.declare(embeds & ~failed & (values.number("input_tokens") > 0), "success", "true")
+
+
+def _not_langfuse_calls(batch: RowBatch) -> Mask:
+    others = ~batch.matches("type", "^(generation|embedding)$")
+    # Langfuse adds types, so a strange one is left out, but not if a failed request may go with it.
+    strange = others & ~batch.matches("type", _LANGFUSE_STEPS) & batch.matches("level", "^error$")
+    column = find_column("type", batch.cells.column_names) or "type"
+    batch.reject_cells(strange, column, "so this failure may or may not be a request's")
+    return others
 
 
 def _langfuse_usage(values: Values) -> None:
@@ -133,6 +151,6 @@ SERVICES = (
         correct=_langfuse,
         consults=("type", "statusMessage", "usageDetails"),
         embedded=("usageDetails", "costDetails", "usage"),
-        others=lambda batch: ~batch.matches("type", "^(generation|embedding)$"),
+        others=_not_langfuse_calls,
     ),
 )

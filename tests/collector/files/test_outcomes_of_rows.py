@@ -74,9 +74,9 @@ def test_an_applications_log_gives_only_its_requests():
 
 
 def test_a_line_that_may_be_a_failure_is_not_left_out():
-    got = read(lines({"ttft_ms": 5}, {"level": "ERROR"}, {"failure_cause": "reset"}))
+    got = read(lines({"ttft_ms": 5}, {"level": "ERROR"}, {"failure_cause": "reset"}, {"db_err": "gone"}))
 
-    assert got["outcome"] == ["ok", "error", "unknown"]
+    assert got["outcome"] == ["ok", "error", "error", "unknown"]
 
 
 def test_a_level_does_not_make_a_table_prove_uptime():
@@ -139,9 +139,10 @@ def with_a_formula(header):
     return file.getvalue()
 
 
-def test_a_formula_with_no_saved_value_is_not_read_as_no_error():
+@pytest.mark.parametrize("header", ["error", "err"])
+def test_a_formula_with_no_saved_value_is_not_read_as_no_error(header):
     with pytest.raises(BadInput, match="cell D2 is a formula"):
-        read(with_a_formula("error"))
+        read(with_a_formula(header))
 
 
 def test_formulas_in_columns_and_sheets_that_are_not_read_do_no_harm():

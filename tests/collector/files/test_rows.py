@@ -152,11 +152,10 @@ def test_the_configuration_fills_gaps_from_what_set_gave():
     assert got.ids == read(f"{HEADER}\n{GOOD}", constants={"tenant": "acme"}).ids
 
 
-def test_identical_rows_all_count_across_batches(monkeypatch):
+def test_identical_rows_with_no_id_all_count_across_batches(monkeypatch):
     monkeypatch.setattr(grids, "BATCH_ROWS", 2)
 
     assert len(set(read("\n".join([HEADER, *[GOOD] * 5])).ids)) == 5
-    assert len(set(read("\n".join([f"id,{HEADER}", *[f"r1,{GOOD}"] * 5])).ids)) == 5
 
 
 def test_a_run_local_id_does_not_join_requests_of_different_runs():

@@ -233,3 +233,50 @@ def test_a_span_that_starts_at_infinity_is_refused_by_its_line():
 
     with pytest.raises(BadInput, match="line 1: a time"):
         read(json.dumps({"traceID": "abc", "spans": [span]}))
+
+
+def full_width(text):
+    return "".join(chr(ord(each) + 0xFEE0) if each.isalpha() else each for each in text)
+
+
+@pytest.mark.parametrize("typed", [full_width, "{}.".format, "\x1b[31m{}\x1b[0m".format, "{}\u200b".format])
+def test_a_keyword_means_the_same_however_it_is_typed(typed):
+    message = typed("Error code: 429 - slow").replace(" ", "\xa0")
+    failed = observation(1, typed("GENERATION"), typed("ERROR"), message, input=5, output=5)
+    call = invocation(1, typed("Converse"), errorCode=typed("ThrottlingException"))
+    log = [{"output_tokens": 5, name: typed("error")} for name in ("level", "finish_reason")]
+
+    assert read(as_csv([failed]))["outcome"] == read(lines([call]))["outcome"] == ["rejected"]
+    assert read(lines(log))["outcome"] == ["error", "error"]
+
+
+def test_a_failure_of_a_strange_type_is_not_left_out():
+    answered = observation(1, input=5, output=5)
+
+    assert read(lines([answered, observation(2, "NEW"), observation(3, "TOOL", "ERROR")]))["outcome"] == [
+        "ok"
+    ]
+    with pytest.raises(BadInput, match="line 2: type is 'Génération'"):
+        read(lines([answered, observation(2, "Génération", "ERROR")]))
+
+
+def test_a_level_that_langfuse_does_not_have_is_no_success():
+    with pytest.raises(BadInput, match="line 1: level is 'FEHLER'"):
+        read(lines([observation(1, level="FEHLER", input=5, output=5)]))
+
+
+@pytest.mark.parametrize("cell", ['{"inputTokenCount":\xa08}', "{'inputTokenCount': 8}"])
+def test_json_in_a_cell_is_read_as_other_programs_save_it(cell):
+    assert read(as_csv([invocation(1, input=cell)]))["input_tokens"] == [8]
+
+
+def test_json_that_is_cut_short_in_a_cell_is_a_bad_row():
+    with pytest.raises(BadInput, match=r"line 2: output is .* not valid JSON"):
+        read(as_csv([invocation(1, output='{"outputBodyJson": {"stopReason": "malfor')]))
+
+
+def test_a_cancellation_flag_that_cannot_be_read_is_no_success():
+    times = {"request_start_ns": START_S * 10**9, "request_end_ns": (START_S + 2) * 10**9}
+
+    with pytest.raises(BadInput, match="was_cancelled is 'oui', not true or false"):
+        read(lines([{"metadata": times | {"was_cancelled": "oui"}}]))
