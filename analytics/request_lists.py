@@ -68,7 +68,7 @@ _SUBSETS: dict[str, str] = {
 }
 _LABELS = (*DIMENSIONS, "service", "layer", "cache", "fallback_tier", "error_type")
 _NUMBERS = [each.name for each in fields_of(Kind.STATUS, Kind.COUNT, Kind.AMOUNT, Kind.FLAG)]
-_READING = ("dialect", "ttft_source")
+_TEXTS = ("request_id", "dialect", "ttft_source")
 _DURATIONS = [each.name for each in fields_of(Kind.DURATION, diagnostic_too=True)]
 
 
@@ -120,6 +120,8 @@ class ListedRequest(BaseModel):
     streamed: bool | None
     reasoning_streamed: bool | None
     several_choices: bool | None
+    # The caller's own.
+    request_id: str | None
     # How its span was read: in which dialect, where the TTFT came from, and what was amiss.
     dialect: str | None
     ttft_source: str | None
@@ -219,7 +221,7 @@ def _read(
     high_enough = "1" if lowest is None else f"rank >= {params.integer(math.floor(lowest))}"
     columns = [
         *("lower(hex(trace_id)) AS trace", "lower(hex(span_id)) AS span", "ended_at", "outcome", "attempts"),
-        *(*_LABELS, *_READING, "notes", *_NUMBERS, *(f"{name}_us" for name in _DURATIONS)),
+        *(*_LABELS, *_TEXTS, "notes", *_NUMBERS, *(f"{name}_us" for name in _DURATIONS)),
         f"{MEASURES[Measure.TPS]} AS tps",
         f"{PREDICTION_ERROR_US} AS prediction_error_us",
         f"{REACHED_NO_BACKEND} AS reached_no_backend",
@@ -251,7 +253,7 @@ def _request(row: dict[str, Any]) -> ListedRequest:
         attempts=[_attempt(each) for each in row["attempts"] or own_attempt],
         **{name: row[name] for name in ("ended_at", "outcome", "tps", *_NUMBERS)},
         notes=[note for note in row["notes"] if note != BARE_OK_NOTE],
-        **{name: row[name] or None for name in _READING},
+        **{name: row[name] or None for name in _TEXTS},
         **{f"{name}_ms": _ms(row[f"{name}_us"]) for name in (*_DURATIONS, "prediction_error")},
     )
 

@@ -25,7 +25,6 @@ from gateway.record import ReplayRecord
 from gateway.upstream import Upstream
 from routing.limits import Charge
 
-# The `fallback_tier` of an answer that stands in for backends that gave none.
 _MAX_AGE = re.compile(r'max-age="?(\d{1,10})')
 # Of the time that a request has left, what it may spend on waiting for its embedding.
 _EMBEDDING_SHARE = 0.1
