@@ -169,7 +169,7 @@ class Attempts:
         """None if what has come is for the caller."""
         if exchange.status and exchange.status >= 300:
             # It is the caller who named the model, or the earlier response, that was not found.
-            named = self._admitted.route.settings.name == ANY_MODEL and not exchange.upstream.settings.model
+            named = self._admitted.route.settings.name == ANY_MODEL and not exchange.backend.model
             callers_404 = named or body.continues
             return (
                 fault_of_status(exchange.status, exchange.headers, callers_404=callers_404) or exchange.fault

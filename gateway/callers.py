@@ -46,6 +46,10 @@ class KeyAccount:
                 priority = asked
         return labels | self._labels | {"priority": priority}
 
+    def tenant(self, headers: Headers) -> str:
+        """Exactly as written. As a label it is cut and decoded, which can make one of two."""
+        return self._labels.get("tenant") or headers.get(_LABEL_HEADERS["tenant"], "")
+
     def require_valid(self) -> None:
         if self.is_revoked:
             raise Refused(401, "invalid_api_key", "a reload has revoked this caller's access")

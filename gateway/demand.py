@@ -19,6 +19,8 @@ class _Tally:
     # By the whole second.
     seconds: deque[tuple[int, dict[str, float]]] = field(default_factory=deque)
     last_busy_s: float | None = None
+    # Of the last minute that had answers.
+    _answer_s: float | None = None
 
     def add(self, now_s: float, **amounts: float) -> None:
         if not self.seconds or self.seconds[-1][0] != int(now_s):
@@ -33,6 +35,15 @@ class _Tally:
         self._expire(now_s)
         names = {name for _, sums in self.seconds for name in sums}
         return {name: sum(sums.get(name, 0) for _, sums in self.seconds) for name in names}
+
+    def answer_s(self, sums: dict[str, float]) -> float | None:
+        """Attempts that timed out would have taken longer still, so they can only raise it."""
+        served, slot_s = sums.get("served", 0), sums.get("slot_s", 0)
+        if served:
+            self._answer_s = slot_s / served
+        if cut := sums.get("cut"):
+            return max(self._answer_s or 0, (slot_s + sums["cut_s"]) / (served + cut))
+        return self._answer_s
 
     def _expire(self, now_s: float) -> None:
         while self.seconds and self.seconds[0][0] <= now_s - DEMAND_WINDOW_S:
@@ -68,8 +79,9 @@ class DemandMeter:
         running = Counter(route.settings.name for route in started if route)
         return {
             name: Demand.model_validate(
-                tally.sums(now_s)
+                (sums := tally.sums(now_s))
                 | {
+                    "answer_s": tally.answer_s(sums),
                     "window_s": min(max(now_s - self._started_s, 1), DEMAND_WINDOW_S),
                     "running": running[name],
                     "idle_s": None if tally.last_busy_s is None else now_s - tally.last_busy_s,
@@ -87,8 +99,12 @@ class DemandMeter:
         elif not last and not record.queue_wait_s and record.outcome is not Outcome.REJECTED:
             return
         tally.add(now_s, refused=record.outcome is Outcome.REJECTED)
-        if last and not (last.tier or last.outcome) and record.outcome is Outcome.OK:
-            tally.add(now_s, served=1, slot_s=now_s - last.exchange.started_s)
+        for attempt in record.attempts:
+            outcome, exchange = attempt.outcome or record.outcome, attempt.exchange
+            if not attempt.tier and outcome is Outcome.OK:
+                tally.add(now_s, served=1, slot_s=now_s - exchange.started_s)
+            elif not attempt.tier and outcome is Outcome.TIMEOUT:
+                tally.add(now_s, cut=1, cut_s=(exchange.ended_s or now_s) - exchange.started_s)
         if (is_late := _is_late(record, route.settings.scaling, now_s)) is not None:
             tally.add(now_s, timed=1, late=is_late)
 

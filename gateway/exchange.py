@@ -61,6 +61,8 @@ class Downstream:
 class Exchange:
     def __init__(self, upstream: Upstream, answer: Answer, patience: Patience, *, streams: bool) -> None:
         self.upstream = upstream
+        # As it was when asked, whatever a reload makes of it before the answer comes.
+        self.backend = upstream.settings
         self.answer = answer
         self.status: int | None = None
         self.headers: dict[bytes, bytes] = {}
@@ -105,7 +107,7 @@ class Exchange:
             # The backend was closing it just then, which is no failure.
             self.fault = self.ended_s = None
             self._check_patience()
-        timeout_s = min(self.upstream.settings.connect_timeout.total_seconds(), self._patience.first_token_s)
+        timeout_s = min(self.backend.connect_timeout.total_seconds(), self._patience.first_token_s)
         try:
             async with asyncio.timeout(timeout_s):
                 connection = await self.upstream.connections.open()

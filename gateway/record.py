@@ -152,7 +152,7 @@ class RequestRecord:
     def _ending(
         self, attempt: AttemptRecord | None, outcome: Outcome, status: int | None, error_name: str | None
     ) -> tuple[tuple[str, Attribute], ...]:
-        backend = attempt.exchange.upstream.settings if attempt else None
+        backend = attempt.exchange.backend if attempt else None
         return (
             ("tailmark.layer", Layer.GATEWAY),
             ("gen_ai.operation.name", self.api.operation),

@@ -122,7 +122,7 @@ class Relay:
         body = RequestBody(self._api, await self._upload.read(self._request))
         admitted = self._admit(body)
         if cache := self._shared.caches.routes.get(admitted.route.settings.name):
-            owner = self._owners.of(self._account.name, self.record.labels.get("tenant", ""))
+            owner = self._owners.of(self._account.name, self._account.tenant(self._request.headers))
             control = self._request.headers.getall("cache-control", ())
             self._lookup = Lookup(cache, self._fleet, admitted, owner, control)
             if replay := await self._lookup.find(body):

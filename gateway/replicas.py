@@ -46,6 +46,8 @@ class Load:
     late: int = 0
     # Whether some gateway has counted for too short a time to give a rate.
     is_early: bool = False
+    # Whether requests come, and no answer has ever told how much work they are.
+    is_untimed: bool = False
     # For each first tier, what each of its gateways needs. None if some backend has no limit on its slots.
     needs: dict[frozenset[str], list[_Need]] | None = field(default_factory=dict)
 
@@ -63,6 +65,7 @@ class Load:
         if self.needs is None or not all(slots):
             self.needs = None
         else:
+            self.is_untimed |= bool(per_s) and demand.answer_s is None
             need = _need_by_slots(route, per_s, waiting, fmean(filter(None, slots)))
             self.needs.setdefault(frozenset(route.tiers[0]), []).append(need)
 
@@ -75,7 +78,7 @@ class RouteScaling(BaseModel):
     desired_replicas: int
     # Each step that led to the number, in order.
     reasons: list[str]
-    # Whether it may not fall for now, because reports are missing or have just begun.
+    # Whether it may not fall for now, because the load is not known, or has not been for long.
     held: bool
     # These are null when no gateway reports on the route, and the rate also just after one has started.
     requests_per_second: float | None = None
@@ -104,9 +107,12 @@ class ReplicaCount:
         self, settings: ScalingSettings, backends: int, load: Load | None, gaps: Sequence[str], now: datetime
     ) -> RouteScaling:
         """`backends` are those of the first tier, and `gaps` say why `load` may not be all."""
-        if gaps or not load or now - self._decided_at > STALE:
+        reasons = list(gaps)
+        if load and load.is_untimed and not settings.requests_per_second:
+            reasons.append("The first tier has given no answer to time.")
+        if reasons or not load or now - self._decided_at > STALE:
             self._blind_at = now
-        self._decided_at, reasons = now, list(gaps)
+        self._decided_at = now
         if load and (load.waiting or load.running):
             self._busy_at = now
         wanted = self._for_traffic(settings, backends, load, now, reasons) if load else 0
@@ -179,7 +185,7 @@ class ReplicaCount:
         held = now - self._blind_at < max(settings.scale_down_delay, _WINDOW)
         if held and self.desired > recent[0][1]:
             wait = wording.length(max(settings.scale_down_delay, _WINDOW))
-            reasons.append(f"It stays at {self.desired} until every gateway has reported for {wait}.")
+            reasons.append(f"It stays at {self.desired} until the whole load has been known for {wait}.")
             return self.desired, held
         if recent[0][1] > wanted:
             delay = wording.length(settings.scale_down_delay)
@@ -214,19 +220,18 @@ def _for_load(settings: ScalingSettings, backends: int, load: Load, reasons: lis
 def _need_by_slots(route: RouteReport, per_s: float, waiting: int, slots: float) -> _Need:
     """The larger of what the last minute asks for, and what is there now."""
     demand, of_slots = route.demand, wording.count(slots, "slot")
-    # If no answer tells how long one takes, a queue weighs by how long it has stood.
+    # If no answer has come lately, a queue weighs by how long it has stood.
     stood = sum(queue.waiting * min(1, queue.longest_wait_s / _DRAIN_S) for queue in route.queues)
     queued = 0 if demand.served else int(stood)
     # One moment may be a burst, so it gets no room for further bursts.
     at_present = _whole((demand.running + queued) / slots)
-    if demand.served:
+    if answer_s := demand.answer_s:
         # Little's law. A request that got no slot is taken to need one for as long as the others did.
-        answer_s = demand.slot_s / demand.served
         in_use = (per_s + waiting / _DRAIN_S) * answer_s
         if (replicas := _whole(in_use / slots / _SLOTS_FILLED)) >= at_present:
             return _Need(
                 replicas,
-                f"{_traffic(per_s, waiting)}, at {wording.count(answer_s, 'second')} each, fill "
+                f"{_traffic(per_s, waiting)} at {wording.count(answer_s, 'second')} each fill "
                 f"{wording.count(in_use, 'slot')}. That needs {wording.count(replicas, 'replica')} of "
                 f"{of_slots}, filled to {_SLOTS_FILLED:.0%} at most.",
             )
@@ -245,7 +250,11 @@ def _of_busiest(needs: Sequence[_Need]) -> _Need:
 
 
 def _traffic(per_s: float, waiting: int) -> str:
-    return f"{wording.count(per_s, 'request')} a second and {waiting:,} waiting"
+    """Two decimals tell a minute's counts apart, so the sum can be checked."""
+    rate = wording.exact(round(per_s, 2))
+    arriving = f"{rate} request{'' if rate == '1' else 's'} a second"
+    extra = wording.exact(round(waiting / _DRAIN_S, 2))
+    return f"{arriving}, and {extra} more for the {waiting:,} waiting," if waiting else arriving
 
 
 def _whole(replicas: float) -> int:

@@ -46,9 +46,10 @@ class Demand(BaseModel):
     window_s: float = Field(DEMAND_WINDOW_S, ge=1, le=DEMAND_WINDOW_S)
     arrivals: Count = 0
     refused: Count = 0
-    # Those that the first tier answered, and their time in its slots.
+    # Those that the first tier answered.
     served: Count = 0
-    slot_s: float = Field(0, ge=0, le=10**12)
+    # The mean time that one needs in a slot, as last known.
+    answer_s: Seconds | None = None
     # Those that could be held against a P95 target, and those of them that missed it.
     timed: Count = 0
     late: Count = 0

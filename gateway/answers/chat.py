@@ -31,6 +31,7 @@ class _ChatChoice(Struct, gc=False):
     message: _Said | None = None
     text: Any = None
     finish_reason: Any = None
+    error: Any = None
 
 
 class _ChatChunk(Struct, gc=False):
@@ -48,6 +49,7 @@ class _PlainChoice(Struct, gc=False):
     delta: _PlainText
     index: Literal[0] = 0
     finish_reason: None = None
+    error: None = None
 
 
 class _PlainChunk(Struct, gc=False):
@@ -93,6 +95,8 @@ class ChatAnswer(Answer):
                 says_more = True
             elif choice.index not in reasons:
                 reasons[choice.index] = ""
+            if choice.error:
+                self._fail(choice.error, payload)
         if not self.id:
             self.id = chunk.id
         if chunk.error:

@@ -32,7 +32,8 @@ class ResponsesAnswer(Answer):
     def _read_response(self, response: Any, status: str, document: bytes) -> None:
         self.id, self.ended = part(response, "id") or self.id, True
         self.tokens = openai_tokens(part(response, "usage"), "input_tokens", "output_tokens")
-        self._finish_reasons[0] = part(response, "incomplete_details", "reason") or status
+        reason = part(response, "incomplete_details", "reason") or status
+        self._finish_reasons[0] = "" if status in ("queued", "in_progress") else reason
         if part(response, "output") and not self.token_events:
             self.token_events = 1
         if status == "failed" or part(response, "error"):

@@ -66,7 +66,7 @@ class Flight:
         content_type = exchange.headers.get(b"content-type", b"application/json").decode("ascii", "ignore")
         answer_id = exchange.answer.id if isinstance(exchange.answer.id, str) else None
         self.exchange, self._leader = exchange, leader
-        self.origin = Origin(exchange.upstream.settings, content_type, answer_id)
+        self.origin = Origin(exchange.backend, content_type, answer_id)
 
     def copy(self, data: bytes) -> None:
         flights = self._flights

@@ -115,7 +115,7 @@ class Lookup:
         elif exchange and exchange.answer.tokens.cached:
             record.cache = "template" if TEMPLATE_HEADER in self._admitted.headers else "prompt"
         if exchange and record.outcome is Outcome.OK:
-            cache.prefixes.remember(self._prefixes, exchange.upstream.settings, cache.clock())
+            cache.prefixes.remember(self._prefixes, exchange.backend, cache.clock())
         if self._led:
             self._led.end(self._keep(self._led), self._ending())
 
@@ -235,6 +235,9 @@ class Lookup:
             # What came after the caller had left at the finish reason.
             flight.copy(exchange.take_held())
         if not (exchange and flight.origin and flight.content and exchange.has_ended_well):
+            return None
+        if not exchange.answer.token_events:
+            # A caller that got nothing will ask again.
             return None
         kept = KeptAnswer(
             flight.origin, bytes(flight.content), self._tokens_of(exchange), self._cache.clock()

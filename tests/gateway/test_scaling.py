@@ -3,14 +3,16 @@
 import asyncio
 from contextlib import closing
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from core.errors import BadInput
+from core.request import Outcome
 from gateway.demand import DemandMeter
-from gateway.record import RequestRecord
+from gateway.record import AttemptRecord, RequestRecord
 from gateway.warm_up import WarmUp
 from tests.gateway.test_link import TOKENS
 from tests.gateway.test_status import report_of, tell
@@ -70,7 +72,9 @@ def test_a_route_with_no_scaling_key_and_no_report_has_a_number_and_a_reason(api
         (RATE | {"max_replicas": 5}, {"arrivals": 9000}, 5),
         (RATE | {"min_replicas": 3}, {}, 3),
         # 10 a second of 3 s each fill 30 slots, and a replica is filled to 6 of its 8.
-        ({}, {"arrivals": 600, "served": 100, "slot_s": 300}, 5),
+        ({}, {"arrivals": 600, "served": 100, "answer_s": 3}, 5),
+        # The same in an outage, by the last known time.
+        ({}, {"arrivals": 600, "refused": 600, "answer_s": 3}, 5),
         # With no answer yet, a queue that has stood for 2 s counts as a thirtieth of its length.
         ({}, {"arrivals": 308, "running": 8, "waiting": 300}, 3),
         ({}, {"arrivals": 9000, "slots": None}, 1),
@@ -84,9 +88,9 @@ def test_the_number_follows_the_load(run, scaling, load, replicas):
     ("load", "replicas", "reason"),
     [
         (
-            {"demand": {"arrivals": 3, "served": 2, "slot_s": 4, "running": 1}},
+            {"demand": {"arrivals": 3, "served": 2, "answer_s": 2, "running": 1}},
             1,
-            "0.05 requests a second and 0 waiting, at 2 seconds each, fill 0.1 slots. "
+            "0.05 requests a second at 2 seconds each fill 0.1 slots. "
             "That needs 1 replica of 1 slot, filled to 75% at most.",
         ),
         (
@@ -95,7 +99,7 @@ def test_the_number_follows_the_load(run, scaling, load, replicas):
             "The backends have 1 request now. That needs 1 replica of 1 slot.",
         ),
         (
-            {"demand": {"arrivals": 6, "served": 1, "slot_s": 1, "running": 5}},
+            {"demand": {"arrivals": 6, "served": 1, "answer_s": 1, "running": 5}},
             5,
             "The backends have 5 requests now. That needs 5 replicas of 1 slot.",
         ),
@@ -106,7 +110,13 @@ def test_a_slot_in_use_asks_for_no_spare_and_the_reason_adds_up(api, load, repli
 
     chat = scaling_of(api)["chat"]
 
-    assert (chat["desired_replicas"], chat["reasons"]) == (replicas, [reason])
+    assert (chat["desired_replicas"], chat["reasons"][-1]) == (replicas, reason)
+
+
+def test_the_number_does_not_fall_while_requests_come_that_nothing_has_timed(run):
+    run(0, {}, arrivals=600, served=600, answer_s=3)
+
+    assert (run(900, {}, arrivals=600), run(305, {})) == (5, 1)
 
 
 def test_a_gateway_that_has_just_started_gives_no_rate_and_no_flood(api):
@@ -124,11 +134,13 @@ def test_the_load_of_several_gateways_adds_up(api):
     chat = scaling_of(api)["chat"]
 
     assert (chat["desired_replicas"], chat["requests_per_second"], chat["waiting"]) == (3, 9, 60)
-    assert chat["reasons"] == ["9 requests a second and 60 waiting need 3 replicas, at 4 a second for each."]
+    assert chat["reasons"] == [
+        "9 requests a second, and 1 more for the 60 waiting, need 3 replicas, at 4 a second for each."
+    ]
 
 
 def test_an_idle_gateways_slots_do_not_hide_that_another_is_full(api):
-    tell(api, report(1, demand={"arrivals": 600, "served": 100, "slot_s": 300}))
+    tell(api, report(1, demand={"arrivals": 600, "served": 100, "answer_s": 3}))
     tell(api, report(2))
 
     assert scaling_of(api)["chat"]["desired_replicas"] == 5
@@ -336,6 +348,25 @@ def test_demand_is_of_the_last_minute_and_an_answer_that_needed_no_backend_is_no
     demand = meter.read(["chat"])["chat"]
 
     assert (demand.arrivals, demand.window_s, demand.idle_s, demand.served) == (2, 60, 5, 0)
+
+
+def test_answers_that_time_out_or_fail_do_not_make_the_work_look_smaller(serve, engines):
+    now_s = [1000.0]
+    meter = DemandMeter(serve(engines()).gateway.fleet.route_for, lambda: now_s[0])
+
+    def answer_s_after(*attempts):
+        now_s[0] += 100
+        for outcome, took_s in attempts:
+            record = RequestRecord(None, {"endpoint": "chat"}, "")
+            exchange = SimpleNamespace(started_s=now_s[0] - took_s, ended_s=None)
+            with meter.watching(record):
+                record.outcome, record.attempts = outcome, [AttemptRecord(exchange, "m", 0)]
+        return meter.read(["chat"])["chat"].answer_s
+
+    assert answer_s_after((Outcome.ERROR, 1)) is None
+    assert answer_s_after((Outcome.OK, 1), (Outcome.OK, 3)) == 2
+    assert answer_s_after((Outcome.ERROR, 0.1), (Outcome.TIMEOUT, 0.5)) == 2
+    assert answer_s_after((Outcome.OK, 1), (Outcome.TIMEOUT, 7)) == 4
 
 
 def warm(running, *times):

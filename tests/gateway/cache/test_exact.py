@@ -3,7 +3,19 @@ import re
 import pytest
 
 from gateway.cache.answers import KeptAnswer, KeptAnswers, Meaning
-from tests.support.engine import DONE, FORMATS, ROLE, STOP, TOKEN, answer, chunk, event, refuse
+from tests.support.engine import (
+    DONE,
+    FORMATS,
+    ROLE,
+    STOP,
+    TOKEN,
+    answer,
+    answer_when_told,
+    chunk,
+    event,
+    refuse,
+)
+from tests.support.processes import eventually
 
 KEYS = [
     {"key": "acme", "tenant": "acme"},
@@ -103,6 +115,15 @@ def test_no_key_reads_the_answers_of_another_tenant_or_of_one_that_it_only_claim
     ] == ["miss"] * 5 + ["exact"] * 2
 
 
+@pytest.mark.parametrize("tenants", [("z" * 200 + "a", "z" * 200 + "b"), (b"caf\xe9", b"caf\xe8")])
+def test_tenants_whose_labels_come_out_alike_share_nothing(cached, engines, tenants):
+    gateway = cached(engines())
+
+    assert [layer(gateway.ask(headers=claiming(each))) for each in tenants * 2] == ["miss"] * 2 + [
+        "exact"
+    ] * 2
+
+
 def test_an_answer_expires_and_a_caller_can_only_tighten_that(cached, engines):
     gateway = cached(engines())
 
@@ -168,6 +189,42 @@ def test_a_reload_keeps_answers_unless_their_model_key_or_caches_change(cached, 
     assert after("new", keys=[{"name": "n", "key": "new", "tenant": "acme"}]) == "miss"
     assert after(cache={"exact": "10m", "templates": {"t": {"system": "s"}}}) == "miss"
     assert after(cache={}) is None
+
+
+def test_an_answer_that_was_asked_for_before_a_reload_is_not_the_new_models(cached, engines, settings):
+    gateway = cached(engine := engines(answer_when_told), cache={"exact": "10m"})
+    asked = gateway.start()
+    eventually(lambda: engine.calls)
+    gateway.configure(settings(engine, cache={"exact": "10m"}, backend={"model": "newer"}))
+    engine.behave = answer
+    engine.calls[0].go_on.set()
+    asked.result()
+    gateway.records(1)
+
+    assert layer(gateway.ask()) == "miss"
+
+
+@pytest.mark.parametrize(
+    ("path", "document", "outcome"),
+    [
+        ("chat/completions", {"choices": [{"message": {"content": "ha"}, "error": {"code": 502}}]}, "error"),
+        ("responses", {"status": "in_progress", "output": [{"type": "message"}]}, "error"),
+        (
+            "chat/completions",
+            {"choices": [{"message": {"content": ""}}], "usage": {"completion_tokens": 2}},
+            "ok",
+        ),
+    ],
+)
+def test_a_document_that_failed_is_unfinished_or_is_empty_is_not_kept(
+    cached, engines, path, document, outcome
+):
+    gateway = cached(engine := engines(lambda call: call.reply(200, document)), max_attempts=1)
+
+    for _ in range(2):
+        gateway.ask(f"/v1/{path}", stream=False)
+
+    assert ([each["outcome"] for each in gateway.records(2)], len(engine.calls)) == ([outcome] * 2, 2)
 
 
 def test_an_answer_goes_only_to_those_who_may_use_its_backend(cached, engines):
