@@ -162,7 +162,7 @@ def test_followers_get_the_last_tier_as_soon_as_the_backends_fail_their_leader(
 
     calls(engine, 2)[1].go_on.set()
 
-    assert [each.result().headers["x-tailmark-tier"] for each in followers] == ["cache"] * 3
+    assert [each.result().headers["x-tailmark-tier"] for each in followers] == ["degraded-cache"] * 3
     assert (leader.result().status_code, len(engine.calls)) == (status, 2)
 
 
