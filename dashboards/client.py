@@ -13,6 +13,7 @@ from dashboards import API_URL_VARIABLE, CERTIFICATE_VARIABLE, words
 TOKEN_KEY = "_token"
 # How the API names a field of a form that it cannot read.
 _MISTAKE = re.compile(r"(?:\w+\.)*(\w+): (?:Input|String|List) should")
+_INSTANT = re.compile(r"(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)(?:\.\d+)?\+00:00")
 
 
 def api() -> Api:
@@ -24,7 +25,8 @@ def sentence(error: ApiError) -> str:
         return "Tailmark’s API does not answer. Check that the server is running."
     message = words.without_flags(_MISTAKE.sub(lambda found: f"{words.field(found[1])} should", str(error)))
     message = re.sub(r", unable to parse [^;]*", "", message)
-    return f"{message[:1].upper()}{message[1:].rstrip('.')}."
+    message = _INSTANT.sub(r"\1 \2 UTC", words.quoted(message))
+    return words.with_full_stop(message[:1].upper() + message[1:])
 
 
 @cache

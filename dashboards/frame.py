@@ -1,6 +1,7 @@
 """What surrounds every page: navigation, the shared controls, the title and the question for a token."""
 
 import time
+from collections.abc import Callable
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -26,7 +27,7 @@ from dashboards.views import (
 
 # By path. Alerts and people link to these.
 PAGES = {
-    "": ("Overview", "speed", overview.render),
+    "overview": ("Overview", "speed", overview.render),
     "latency": ("Latency", "timer", latency.render),
     "queues": ("Priority and queues", "low_priority", queues.render),
     "throughput": ("Throughput and cache", "bolt", throughput.render),
@@ -37,18 +38,16 @@ PAGES = {
     "planning": ("Planning", "tune", planning.render),
     "sources": ("Sources", "cable", sources.render),
 }
-_SHADED_PAGES = ("", "latency", "queues", "throughput", "gateway")
+_SHADED_PAGES = ("", "overview", "latency", "queues", "throughput", "gateway")
 _STYLE = Path(__file__).with_name("style.css")
 _LOGO = Path(__file__).with_name("logo.svg")
 
 
 def draw() -> None:
     st.set_page_config(page_icon=_LOGO.with_name("icon.svg"), layout="wide", initial_sidebar_state=260)
-    pages = {
-        path: st.Page(render, title=title, icon=f":material/{icon}:", url_path=path or None, default=not path)
-        for path, (title, icon, render) in PAGES.items()
-    }
-    page = st.navigation(list(pages.values()), position="hidden")
+    pages = [_page(path, *entry) for path, entry in PAGES.items()]
+    # A link to the default page has no path, so in a new tab it would open the page that it stands on.
+    page = st.navigation([_page("", *PAGES["overview"]), *pages], position="hidden")
     url.leave_if_asked()
     st.set_page_config(page_title=f"{page.title} · Tailmark")
     st.logo(_LOGO)
@@ -56,8 +55,9 @@ def draw() -> None:
     with st.sidebar:
         # Streamlit's own navigation would drop the view.
         with st.container(key="navigation", gap=None):
-            for each in pages.values():
-                st.page_link(each, query_params=url.parameters(only_shared=True), width="stretch")
+            for each in pages:
+                target = page if each.title == page.title else each
+                st.page_link(target, query_params=url.parameters(only_shared=True), width="stretch")
         times = sidebar.time_controls()
         filters = sidebar.filter_controls(api(), times)
     try:
@@ -76,6 +76,10 @@ def draw() -> None:
             page.run()
     # Tells tests and the benchmark that the script has reached its end.
     st.html(f'<span class="tm-drawn" data-at="{time.time_ns()}"></span>')
+
+
+def _page(path: str, title: str, icon: str, render: Callable[[], None]) -> st.Page:
+    return st.Page(render, title=title, icon=f":material/{icon}:", url_path=path or None, default=not path)
 
 
 def _signed_in(caller: Json) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta, timezone, tzinfo
 from html import escape
 from itertools import groupby, pairwise
+from math import ceil
 from typing import Any, Literal
 
 import plotly.graph_objects as go
@@ -18,6 +19,12 @@ HEIGHT = 280
 # Room for the usual labels and one row of legend. Plotly draws a chart again for each that lacks it.
 _MARGINS = {"l": 72, "r": 8, "t": 44, "b": 64}
 _STRIP_PX = 5
+_DOT_PX, _SHORT_RUN = 7, 3
+# Of the range: the least width of a bar. Twice as much is left free at each end of a time axis.
+_SLIVER = 0.01
+# A legend on a phone: its width, its rows, and an entry's symbol and letters.
+_LEGEND_PX, _ROW_PX, _SYMBOL_PX, _LETTER_PX = 280, 19, 48, 6
+_ROWS_THAT_FIT = 3
 _DASHES = ("dash", "dot", "dashdot", "longdash")
 LOG_TICKS = [digit * 10**power for power in range(-1, 8) for digit in (1, 3)]
 # Charts of longer ranges have no point within the hour that the clocks repeat.
@@ -46,6 +53,17 @@ def middles(view: View, starts: Sequence[str]) -> list[str]:
     return local_times(view, ((start + (end - start) / 2).isoformat() for start, end in pairwise(edges)))
 
 
+def bar_extents(edges: Sequence[datetime]) -> Json:
+    """Each bar fills its interval. One that the range cuts to a sliver is widened outwards."""
+    least, unit = _SLIVER * (edges[-1] - edges[0]), timedelta(milliseconds=1)
+    drawn = [min(edges[0], edges[1] - least), *edges[1:-1], max(edges[-1], edges[-2] + least)]
+    centres = [start + (end - start) / 2 for start, end in pairwise(edges)]
+    return {
+        "width": [(end - start) / unit for start, end in pairwise(drawn)],
+        "offset": [(start - centre) / unit for start, centre in zip(drawn, centres, strict=False)],
+    }
+
+
 def plain_figure(x_title: str, y_title: str, height: int = HEIGHT) -> go.Figure:
     above_strips = 1 + len(palette.SHADES) * _STRIP_PX / (height - _MARGINS["t"] - _MARGINS["b"])
     layout = {
@@ -56,7 +74,10 @@ def plain_figure(x_title: str, y_title: str, height: int = HEIGHT) -> go.Figure:
             "x": 0,
             "y": above_strips,
             "yanchor": "bottom",
-            "traceorder": "normal",
+            # Groups flow like words, where plain entries would all be as wide as the longest.
+            "traceorder": "grouped",
+            "tracegroupgap": 0,
+            "maxheight": 1,
         },
         "xaxis": {"title": {"text": x_title, "font": {"size": 12}, "standoff": 6}},
         "yaxis": {
@@ -89,7 +110,9 @@ def time_figure(view: View, y_title: str, height: int = HEIGHT) -> go.Figure:
             | {"fillcolor": colour, "line": {"width": 1, "color": colour}, "name": shade["kind"]}
         )
     figure.update_layout(shapes=shapes, showlegend=True)
-    figure.update_xaxes(type="date", range=local_times(view, (view.start, view.end)))
+    first, last = map(datetime.fromisoformat, (view.start, view.end))
+    room = 2 * _SLIVER * (last - first)
+    figure.update_xaxes(type="date", range=local_times(view, map(str, (first - room, last + room))))
     return figure
 
 
@@ -99,16 +122,18 @@ def add(figure: go.Figure, trace: Json) -> None:
 
 
 def line(name: str, x: Sequence[Any], y: Sequence[Any], colour: str, hints: Sequence[str]) -> Json:
-    """A null breaks the line, and markers keep a lone point visible."""
-    runs = [len(list(run)) for known, run in groupby(y, lambda value: value is not None) if known]
+    """A null breaks the line, and markers keep a lone point or a short stretch visible."""
+    runs = [(known, len(list(run))) for known, run in groupby(y, lambda value: value is not None)]
+    sizes = [_DOT_PX * (known and length <= _SHORT_RUN) for known, length in runs for _ in range(length)]
     # Only a line with markers can be clicked, but drawing them takes a third of a chart's time.
-    marker = {"size": 3} if 1 in runs else {"size": 1, "maxdisplayed": 1}
+    marker = {"size": sizes, "opacity": 1} if any(sizes) else {"size": 1, "maxdisplayed": 1}
     return {
         **_trace(name, x, y, hints),
         "type": "scatter",
         "mode": "lines+markers",
         "line": {"color": colour, "width": 1.6},
-        "marker": {"color": colour, **marker},
+        "marker": {"color": colour, "line": {"width": 0}, **marker},
+        "cliponaxis": False,
         "connectgaps": False,
     }
 
@@ -146,7 +171,17 @@ def use_log_scale(figure: go.Figure, along: Literal["x", "y"] = "y") -> None:
         )
 
 
+def _make_room_for_legend(figure: go.Figure) -> None:
+    """Plotly takes a legend's rows out of the plot. Not knowing the page's width, assume a phone's."""
+    rows = 0.0
+    for number, trace in enumerate(figure.data):
+        trace.legendgroup = str(number)
+        rows += 1 / max(1, _LEGEND_PX // (_SYMBOL_PX + _LETTER_PX * len(trace.name or "")))
+    figure.layout.height += _ROW_PX * max(0, ceil(rows) - _ROWS_THAT_FIT)
+
+
 def show(figure: go.Figure, key: str, on_select: Callable[[], None] | None = None) -> None:
+    _make_room_for_legend(figure)
     config = {"displayModeBar": False}
     if on_select:
         # Streamlit reports clicks only while a drag would pan, which would show no new data.

@@ -10,13 +10,14 @@ from core.api_client import Json
 from dashboards import ui, words
 from dashboards.view import View
 
+# The worst first.
 STATES = {
-    "met": ui.Badge("met", "good"),
-    "at_risk": ui.Badge("at risk", "warn"),
-    "unproven": ui.Badge("unproven", "warn"),
     "breached": ui.Badge("breached", "bad"),
+    "unproven": ui.Badge("unproven", "warn"),
+    "at_risk": ui.Badge("at risk", "warn"),
     "incomplete": ui.Badge("incomplete", "warn"),
     "no_data": ui.Badge("no data"),
+    "met": ui.Badge("met", "good"),
 }
 _MEASURES = {
     "ttft": "TTFT",
@@ -27,6 +28,11 @@ _MEASURES = {
 }
 _POLL_S = 3
 NO_CONTRACTS = "No contract applies. Promises are written under contracts in the configuration."
+
+
+def rank(result: Json) -> int:
+    """Sorts the worst objectives first."""
+    return list(STATES).index(result["state"])
 
 
 def percent(value: float | None) -> str:

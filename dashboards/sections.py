@@ -2,15 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 import httpx2
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
+from core import wording
 from core.api_client import Json
-from core.request import LABELS
+from core.request import BAD_OUTCOMES, LABELS, Outcome
 from dashboards import timeline, ui, url, words
 from dashboards.view import View
 
+_NOT_COUNTED = "Not counted"
+# That a number field can hold.
+_LARGEST = 2**53 - 1
 _FIRST_SPAN = """\
 export OTEL_EXPORTER_OTLP_ENDPOINT={url}
 export OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf"""
@@ -51,6 +57,25 @@ def split(first: Sequence[str], key: str, *, or_none: bool = False) -> str:
         "Split by", list(options), format_func=options.__getitem__, width=200, **url.bound(key, chosen)
     )
     return "" if chosen == "none" else chosen
+
+
+def text_field(place: DeltaGenerator, label: str, key: str, placeholder: str | None = None) -> str:
+    """Kept in the URL."""
+    return place.text_input(label, placeholder=placeholder, **url.bound(key, url.text(key))) or ""
+
+
+def number_field(
+    place: DeltaGenerator, label: str, key: str, least: float = 0.0, most: float | None = None, **options: Any
+) -> float | None:
+    """Kept in the URL, and whole if `least` is. It is empty if the URL has no number that it could hold."""
+    try:
+        written = type(least)(url.text(key))
+        number = written if least <= written <= (most or _LARGEST) else None
+    except ValueError:
+        number = None
+    bound = url.bound(key, number, lambda typed: {key: None if typed is None else str(typed)})
+    place.number_input(label, least, most, None, **options, **bound)
+    return number
 
 
 def has_requests(view: View, chart: Json) -> bool:
@@ -120,12 +145,29 @@ def percentile_cells(figures: Json, measure: str, exact: bool, levels: Sequence[
     }
 
 
+def _not_counted(figures: Json) -> dict[str, int]:
+    """By outcome, the requests that an error rate leaves out."""
+    return {
+        name: number
+        for name, number in figures["outcomes"].items()
+        if name not in (Outcome.OK, *BAD_OUTCOMES)
+    }
+
+
+def error_cells(figures: Json) -> dict[str, str]:
+    return {
+        "Errors": words.count(figures["errors"]),
+        _NOT_COUNTED: words.count(sum(_not_counted(figures).values())),
+        "Error rate": words.share(figures["error_rate"]),
+    }
+
+
 def route_cells(exact: bool, group: Json) -> dict[str, str]:
     figures = group["figures"]
     return {
         "Requests": words.count(figures["requests"]),
         "Share": words.share(group["share"]),
-        "Error rate": words.share(figures["error_rate"]),
+        **error_cells(figures),
         **percentile_cells(figures, "ttft", exact, ("p50", "p99"), "TTFT"),
         "Cost per success": words.number(figures["cost_per_ok"]),
     }
@@ -137,3 +179,6 @@ def group_table(chart: Json, heading: str, cells: Callable[[Json], Mapping[str, 
     if len(rows) != 1:
         rows.append({heading: "All", **cells(chart["total"])})
     ui.table(rows)
+    if _NOT_COUNTED in rows[0] and (others := _not_counted(chart["total"]["figures"])):
+        kinds = wording.listed(f"{number:,} {name.replace('_', ' ')}" for name, number in others.items())
+        ui.note(f"The error rate is of those that succeeded or failed. Not counted: {kinds}.")

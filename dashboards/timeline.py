@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import streamlit as st
 
+from core import wording
 from core.api_client import Json
 from dashboards import palette, plots, ui, url, words
 from dashboards.view import View, filters_for
@@ -110,20 +111,21 @@ def draw(
     figure = plots.time_figure(view, axis or quantity.axis, height)
     times, middles = plots.local_times(view, chart["times"]), plots.middles(view, chart["times"])
     edges = [datetime.fromisoformat(at) for at in (*chart["times"], view.end)]
-    widths_ms = [(end - start) / timedelta(milliseconds=1) for start, end in pairwise(edges)]
+    covered = [
+        f"{wording.length(end - start)} from {at}"
+        for at, (start, end) in zip(times, pairwise(edges), strict=True)
+    ]
     drawn = []
     for line in lines:
         values = [line.quantity.read(point) if point else None for point in line.points]
         if all(value is None for value in values):
             continue
         hints = [
-            f"{line.name}\n{line.quantity.describe(point)}\n{words.span(chart['step_s'])} from {at}"
-            if point
-            else ""
-            for at, point in zip(times, line.points, strict=True)
+            f"{line.name}\n{line.quantity.describe(point)}\n{interval}" if point else ""
+            for interval, point in zip(covered, line.points, strict=True)
         ]
         trace = (plots.bars if stacked else plots.line)(line.name, middles, values, line.colour, hints)
-        plots.add(figure, trace | ({"width": widths_ms} if stacked else {}))
+        plots.add(figure, trace | (plots.bar_extents(edges) if stacked else {}))
         drawn.append(line)
     figure.update_layout(barmode="stack")
     if quantity.is_share:

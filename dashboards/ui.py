@@ -38,7 +38,7 @@ class Gauge:
     tone: Tone
 
 
-Cell = str | Badge | Gauge | Trend
+Cell = str | Badge | Gauge | Trend | list[Badge]
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Metric:
 
 
 def _html(cell: Cell) -> str:
+    if isinstance(cell, list):
+        return f'<div class="tm-several">{" ".join(map(_html, cell))}</div>'
     if isinstance(cell, Badge):
         return f'<span class="tm-badge tm-{cell.tone}">{_SIGNS[cell.tone]} {escape(cell.text)}</span>'
     if isinstance(cell, Trend):

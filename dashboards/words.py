@@ -73,7 +73,17 @@ def moment(instant: str | None, zone: tzinfo, *, seconds: bool = False) -> str:
 
 
 def labels(pairs: dict[str, str]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in pairs.items())
+    """An alert's. `ticket` is only the key by which it is closed."""
+    return ", ".join(f"{name}={value}" for name, value in pairs.items() if name != "ticket")
+
+
+def quoted(text: str) -> str:
+    """The API sets commands and keys in backticks, which pages do not read as Markdown."""
+    return re.sub(r"`([^`]+)`", r"“\1”", text)
+
+
+def with_full_stop(text: str) -> str:
+    return text if text.endswith((".", "?")) else f"{text}."
 
 
 def requests(number: int, kind: str = "") -> str:

@@ -1,5 +1,6 @@
 """Alerts as cards with their controls, and episodes as a table."""
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 
 import streamlit as st
@@ -39,8 +40,8 @@ def in_view(view: View, entries: list[Json]) -> list[Json]:
     ]
 
 
-def show_trouble(view: View, states: Json, limit: int) -> int:
-    """The firing and pending alerts in view. Gives their number."""
+def show_trouble(view: View, states: Json, limit: int, show_more: Callable[[], None]) -> None:
+    """The firing and pending alerts in view."""
     everywhere = [alert for alert in states["alerts"] if alert["state"] in ("firing", "pending")]
     troubled = in_view(view, everywhere)
     if hidden := len(everywhere) - len(troubled):
@@ -53,8 +54,9 @@ def show_trouble(view: View, states: Json, limit: int) -> int:
     for alert in troubled[:limit]:
         _card(view, alert)
     if len(troubled) > limit:
-        ui.note(f"These are the first {limit} of {len(troubled)}.")
-    return len(troubled)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.button("Show more", on_click=show_more)
+            ui.note(f"These are the first {limit} of {len(troubled):,} firing or pending alerts.")
 
 
 def _card(view: View, alert: Json) -> None:
@@ -64,9 +66,9 @@ def _card(view: View, alert: Json) -> None:
     details = (alert["severity"], words.labels(alert["labels"]), since, _acknowledged(view, alert))
     text = ". Where: ".join([alert["summary"], *alert["causes"][:1]])
     with st.container(key=key, border=True, horizontal=True, vertical_alignment="center"):
-        lines = [f"{text.removesuffix('.')}.", *filter(None, [_untold(alert)])]
+        lines = [words.with_full_stop(words.quoted(text)), *filter(None, [_untold(alert)])]
         ui.alert(STATES[alert["state"]], alert["rule"], " · ".join(filter(None, details)), *lines)
-        _way_to_cause(alert, key)
+        _way_to_cause(view, alert, key)
         if not view.is_admin:
             return
         is_open = alert["episode_id"] and alert["severity"] == "page" and not alert["acknowledged_at"]
@@ -96,18 +98,23 @@ def _acknowledged(view: View, each: Json) -> str:
     return f"acknowledged by {each['acknowledged_by']}, {words.moment(each['acknowledged_at'], view.zone)}"
 
 
-def _way_to_cause(alert: Json, key: str) -> None:
-    contract = alert["labels"].get("contract")
-    if contract and alert["severity"] == "ticket":
+def _way_to_cause(view: View, alert: Json, key: str) -> None:
+    labels = alert["labels"]
+    if "contract" in labels and alert["severity"] == "ticket":
         # A budget was spent over the month, and not since its ticket opened.
-        st.button(
-            "Its budget", key=f"_go-{key}", on_click=url.go_to, args=("compliance", {"contract": contract})
-        )
+        title = "Its statement" if "month" in labels else "Its budget"
+        period = {name: labels.get(name) for name in ("contract", "month")}
+        st.button(title, key=f"_go-{key}", on_click=url.go_to, args=("compliance", period))
     elif alert["where"] or alert["measure"]:
-        start = words.instant(datetime.fromisoformat(alert["since"]) - _LEAD_UP)
-        shown = {"from": start, "to": None, "list": _LISTS.get(alert["measure"], "latest")}
+        start = (datetime.fromisoformat(alert["since"]) - _LEAD_UP).replace(second=0, microsecond=0)
+        shown = {"from": words.instant(start), "to": None, "list": _LISTS.get(alert["measure"], "latest")}
         shown |= dict.fromkeys(LABELS) | alert["where"]
-        st.button("Its requests", key=f"_go-{key}", on_click=url.go_to, args=("requests", shown))
+        # The summary counts over the rule's own window, so the button names the time that it opens.
+        today = words.moment(alert["read_at"], view.zone).split()[0]
+        since = words.moment(start.isoformat(), view.zone).removeprefix(f"{today} ")
+        st.button(
+            f"Its requests since {since}", key=f"_go-{key}", on_click=url.go_to, args=("requests", shown)
+        )
 
 
 def episode_table(view: View, episodes: list[Json], *, sent: bool) -> None:
@@ -123,7 +130,7 @@ def _episode_rows(view: View, episode: Json, sent: bool) -> list[dict[str, ui.Ce
             "Severity": "also",
             "Rule": alert["rule"],
             "Labels": words.labels(alert["labels"]),
-            "Summary": alert["summary"],
+            "Summary": words.quoted(alert["summary"]),
             **({"Told": ""} if sent else {}),
             "Fired": words.moment(
                 max(alert["fired_at"], episode["fired_at"], key=datetime.fromisoformat), view.zone

@@ -26,8 +26,7 @@ def render() -> None:
 def _now(view: View) -> None:
     states = view.api.get("/alerts")
     shown = st.session_state.get("_cards_shown", _CARDS_AT_FIRST)
-    if show_trouble(view, states, shown) > shown:
-        st.button("Show more", on_click=st.session_state.update, args=({"_cards_shown": 3 * shown},))
+    show_trouble(view, states, shown, lambda: st.session_state.update({"_cards_shown": 3 * shown}))
     if alerts := in_view(view, states["alerts"]):
         ui.heading(
             "Every rule and group",
@@ -39,7 +38,7 @@ def _now(view: View) -> None:
                 "Rule": alert["rule"],
                 "Severity": alert["severity"],
                 "Labels": words.labels(alert["labels"]),
-                "Last reading": alert["summary"],
+                "Last reading": words.quoted(alert["summary"]),
                 "Since": words.moment(alert["since"], view.zone),
             }
             for alert in alerts
@@ -68,7 +67,7 @@ def _deliveries(view: View) -> None:
             "Status": ui.Badge(each["status"], _DELIVERIES[each["status"]]),
             "Receiver": each["receiver"],
             "Action": each["action"],
-            "Message": each["message"]["summary"],
+            "Message": words.quoted(each["message"]["summary"]),
             "Last error": each["error"] or "",
             "Attempts": str(each["attempts"]),
             "Queued": words.moment(each["queued_at"], view.zone, seconds=True),

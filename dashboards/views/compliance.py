@@ -40,8 +40,12 @@ def render() -> None:
     try:
         standings = view.api.get("/charts/standings", question)["standings"]
     except ApiError as error:
-        if not (error.status == 404 and revisions):
+        if error.status != 404:
             raise
+        if not revisions:
+            # The API's own choices lack the contracts that have only statements left.
+            ui.notice(f"No contract is named {name!r}. Choose one above.", "bad")
+            return
         standings = []
         ui.notice(f"{name} is no longer in the configuration. These are the statements that were issued.")
     periods = {each.month: each for each in read_periods(view, name, standings, revisions)}
@@ -75,24 +79,28 @@ def _contract_of(revision: Json) -> str:
 
 def _periods(periods: list[ContractPeriod], standings: list[Json]) -> None:
     ui.heading("Period by period", "In the contract’s time zone. The range and the filters do not apply.")
-    shown = [(period, period.shown) for period in periods if period.shown]
-    objectives = list(dict.fromkeys(result["name"] for _, report in shown for result in report["objectives"]))
-    ui.table([_period_row(period, report, objectives) for period, report in shown], text_columns=3)
-    if waiting := [each["month"] for each in standings if not each["report"] and not each["error"]]:
-        ui.notice(f"Still being computed: {', '.join(waiting)}.")
+    with st.container(key="periods"):
+        ui.table([_period_row(period, period.shown) for period in periods if period.shown], text_columns=4)
+    waiting = [each["month"] for each in standings if not each["report"] and not each["error"]]
+    issued = [each.month for each in periods if each.issued and each.month in waiting]
+    if unknown := [month for month in waiting if month not in issued]:
+        ui.notice(f"The figures of {wording.listed(unknown)} are still being computed.")
+    if issued:
+        ui.notice(
+            f"For {wording.listed(issued)}, the issued figures are shown. "
+            "Whether today’s requests and terms give others is still being computed."
+        )
     for cause in dict.fromkeys(each["error"] for each in standings if each["error"]):
         ui.notice(f"Some periods could not be evaluated: {cause}", "bad")
 
 
-def _period_row(period: ContractPeriod, report: Json, objectives: list[str]) -> dict[str, ui.Cell]:
-    results = {result["name"]: result for result in report["objectives"]}
+def _attained(result: Json) -> ui.Badge:
+    state = promises.STATES[result["status"]]
+    text = f"{result['name']} {promises.percent(result['after']['attainment'])}"
+    return ui.Badge(text if state.tone in ("good", "bad") else f"{text}, {state.text}", state.tone)
 
-    def attained(result: Json | None) -> ui.Cell:
-        text = promises.percent(result["after"]["attainment"] if result else None)
-        if result and result["status"] == "unproven":
-            return ui.Badge(f"{text}, unproven", "warn")
-        return ui.Badge(text, "bad") if result and result["status"] == "breached" else text
 
+def _period_row(period: ContractPeriod, report: Json) -> dict[str, ui.Cell]:
     edition = f"revision {period.revisions[0]['revision']}" if period.issued else "not issued"
     edition += "; requests expired" if period.expired_before else ""
     coverage = report["coverage"]
@@ -100,9 +108,9 @@ def _period_row(period: ContractPeriod, report: Json, objectives: list[str]) -> 
         "Period": period.month + (" so far" if report["in_progress"] else ""),
         "Verdict": promises.STATES[report["status"]],
         "Statement": ui.Badge(f"{edition}; differs today", "warn") if period.differs_today else edition,
+        # In one cell, as a column for each would push some off the screen.
+        "Objectives": [_attained(result) for result in sorted(report["objectives"], key=promises.rank)],
         "Credit": promises.credit(report["credit"]),
-        # The space keeps an objective called Credit, say, from taking that column.
-        **{f"{name} ": attained(results.get(name)) for name in objectives},
         "Requests": words.count(report["requests"]),
         "Observed": promises.percent(coverage.get("observed_percent", coverage["monitored_percent"])),
     }

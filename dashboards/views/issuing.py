@@ -61,6 +61,17 @@ def issue_button(view: View, period: ContractPeriod) -> None:
             ui.notice(f"Nothing has changed since revision {issued['revision']}.")
 
 
+def _warn_of_low_coverage(report: Json) -> None:
+    monitored, needed = report["coverage"]["monitored_percent"], float(report["terms"]["min_coverage"])
+    if monitored is not None and monitored < needed:
+        ui.notice(
+            "Either way, the statement will still be held until you approve it: "
+            f"{promises.percent(monitored)} of the period was monitored, and the contract asks for "
+            f"{wording.exact(needed)}%. Only importing a complete log of the missing time raises that share.",
+            "warn",
+        )
+
+
 def settle_form(view: View, contract: str, report: Json) -> None:
     stretches = {
         (each["start"], each["end"]): words.field(doubt["kind"])
@@ -90,6 +101,7 @@ def settle_form(view: View, contract: str, report: Json) -> None:
             kind = st.radio(
                 "What happened", list(_RULINGS), format_func=_RULINGS.__getitem__, horizontal=True
             )
+            _warn_of_low_coverage(report)
             entry["reason"] = st.text_input("Reason", help="It is printed on the statement.")
             if st.form_submit_button("Record it", type="primary"):
                 # Noted with no call to Streamlit between, so that a double click records it once.

@@ -1,15 +1,17 @@
 """Are we all right?"""
 
+from collections import Counter
 from functools import partial
 
 import streamlit as st
 
 from core.api_client import Json
-from dashboards import palette, promises, sections, timeline, ui, words
+from dashboards import palette, promises, sections, timeline, ui, url, words
 from dashboards.view import View, current_view
 from dashboards.views.alert_cards import show_trouble
 
 _ALERTS_SHOWN = 3
+_PROMISES_SHOWN = 12
 
 
 def render() -> None:
@@ -18,12 +20,12 @@ def render() -> None:
     comparison = view.ask("/charts/comparison")
     standings = view.ask("/charts/standings")
     with ui.explained():
-        show_trouble(view, view.api.get("/alerts"), _ALERTS_SHOWN)
+        show_trouble(view, view.api.get("/alerts"), _ALERTS_SHOWN, partial(url.go_to, "alerts", {}))
     has_requests = False
     with ui.explained():
         if has_requests := sections.has_requests(view, chart.result()):
             _headlines(view, comparison.result())
-    with st.container(key="promises"), ui.explained():
+    with ui.explained():
         _promises(view, standings.result())
     if has_requests:
         _charts(view, chart.result())
@@ -92,7 +94,7 @@ def _promises(view: View, answer: Json) -> None:
     ui.heading("Promises", f"This month so far, whatever the range{as_of}." if standings else "")
     if not standings:
         ui.notice(promises.NO_CONTRACTS)
-    ui.table([row for standing in ready for row in _rows(standing)], text_columns=4)
+    _objectives(ready)
     for standing in standings:
         if not standing["report"]:
             cause = standing["error"] or "still being computed"
@@ -106,17 +108,27 @@ def _promises(view: View, answer: Json) -> None:
     promises.redraw_when_ready(standings, lambda: view.get("/charts/standings"))
 
 
-def _rows(standing: Json) -> list[dict[str, ui.Cell]]:
-    return [
-        {
-            "State": promises.STATES[result["state"]],
-            "Contract": standing["contract"],
-            "Objective": result["name"],
-            "Promise": promises.promise(terms),
-            "Attained": promises.percent(result["after"]["attainment"]),
-            "At worst": promises.at_worst(result),
-            "Requests counted": words.count(result["after"]["counted"]),
-            "Budget left": promises.budget_left(result["budget"]),
-        }
-        for result, terms in promises.with_terms(standing["report"])
-    ]
+def _objectives(standings: list[Json]) -> None:
+    """The worst first. A long list folds its end away, but never a breach."""
+    found = [(*pair, each["contract"]) for each in standings for pair in promises.with_terms(each["report"])]
+    found.sort(key=lambda each: promises.rank(each[0]))
+    rows, states = [_row(*each) for each in found], [result["state"] for result, _, _ in found]
+    shown = max(_PROMISES_SHOWN, states.count("breached"))
+    ui.table(rows[:shown], text_columns=4)
+    if folded := Counter(states[shown:]):
+        kinds = ", ".join(f"{number:,} {promises.STATES[state].text}" for state, number in folded.items())
+        with st.expander(f"{folded.total():,} more: {kinds}"):
+            ui.table(rows[shown:], text_columns=4)
+
+
+def _row(result: Json, terms: Json, contract: str) -> dict[str, ui.Cell]:
+    return {
+        "State": promises.STATES[result["state"]],
+        "Contract": contract,
+        "Objective": result["name"],
+        "Promise": promises.promise(terms),
+        "Attained": promises.percent(result["after"]["attainment"]),
+        "At worst": promises.at_worst(result),
+        "Requests counted": words.count(result["after"]["counted"]),
+        "Budget left": promises.budget_left(result["budget"]),
+    }

@@ -4,11 +4,11 @@ import plotly.graph_objects as go
 import streamlit as st
 
 from core.api_client import Json
-from dashboards import palette, plots, promises, sections, slow, ui, words
+from dashboards import palette, plots, promises, sections, slow, ui, url, words
 from dashboards.view import View, current_view
 from dashboards.views import planning_size
 
-_WORST, _IN_VIEW = "The worst recent hours", "The range in view"
+_STRETCHES = {"worst": "The worst recent hours", "range": "The range in view"}
 _BREAKDOWNS = {
     "priority": "Priority",
     "request_class": "Class",
@@ -34,9 +34,9 @@ def render() -> None:
 
 
 def _routing(view: View) -> None:
-    stretch = st.radio("Replay", [_WORST, _IN_VIEW], horizontal=True)
+    stretch = sections.choice("Replay", _STRETCHES, "replay")
     question = _question()
-    params = view.params if stretch == _IN_VIEW else {"where": view.where}
+    params = view.params if stretch == "range" else {"where": view.where}
     plan = slow.answer(
         "routing",
         view.identity(question, stretch),
@@ -49,22 +49,27 @@ def _routing(view: View) -> None:
 
 
 def _question() -> Json:
-    with st.expander("Policies, replicas and stress"):
-        policies = st.text_input(
-            "Policy", placeholder="All that could matter, or: priority, fair+least-loaded"
+    # Open if a link has set any, so that nothing unseen shapes the replay.
+    is_set = bool(url.parameters().keys() - {*url.SHARED, "planning", "replay"})
+    with st.expander("Policies, replicas and stress", is_set):
+        text, number = sections.text_field, sections.number_field
+        policies = text(
+            st.container(), "Policy", "policy", "All that could matter, or: priority, fair+least-loaded"
         )
         left, middle, right = st.columns(3)
         question: Json = {
             "policies": [name for name in policies.split(",") if name.strip()],
-            "replicas": left.number_input("Replicas", min_value=1, value=None, placeholder="As today"),
-            "replica_cost": middle.number_input("Cost of a replica-hour", min_value=0.0, value=None),
-            "deadline": right.text_input("Deadline", placeholder="Where none was recorded, such as 20s"),
-            "prediction_error": left.number_input("Prediction error", 0.0, 2.0, None, 0.1, placeholder="0.3"),
-            "stale": middle.text_input("Age of the router’s queue information", placeholder="5s"),
-            "burst": right.text_input("Burst", placeholder="3x10m"),
-            "contracts": list(filter(None, [left.text_input("Contract", placeholder="The busiest").strip()])),
+            "replicas": number(left, "Replicas", "replicas", 1, placeholder="As today"),
+            "replica_cost": number(middle, "Cost of a replica-hour", "replica_cost"),
+            "deadline": text(right, "Deadline", "deadline", "Where none was recorded, such as 20s"),
+            "prediction_error": number(
+                left, "Prediction error", "prediction_error", 0.0, 2.0, step=0.1, placeholder="0.3"
+            ),
+            "stale": text(middle, "Age of the router’s queue information", "stale", "5s"),
+            "burst": text(right, "Burst", "burst", "3x10m"),
+            "contracts": list(filter(None, [text(left, "Contract", "contract", "The busiest").strip()])),
         }
-        if urgent := middle.text_input("Urgent", placeholder="A priority, such as P0").strip():
+        if urgent := text(middle, "Urgent", "urgent", "A priority, such as P0").strip():
             question["urgent"] = {"priority": [urgent]}
     return {name: value for name, value in question.items() if value}
 

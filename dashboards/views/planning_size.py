@@ -6,6 +6,7 @@ import streamlit as st
 
 from core.api_client import Json
 from dashboards import slow, ui, words
+from dashboards.sections import number_field, text_field
 from dashboards.view import View
 
 _PRICES = {
@@ -45,12 +46,12 @@ def _load_fields() -> Json:
         "Traffic", "As recorded in the range, or typed: 30x10h,5x14h is 30 requests/s for 10 hours, then 5."
     )
     load, prompt, answer, batch = st.columns(4)
-    as_recorded: Json = {"min_value": 0.0, "value": None, "placeholder": "As recorded"}
+    as_recorded = partial(number_field, placeholder="As recorded")
     return {
-        "load": load.text_input("Load", placeholder="As recorded"),
-        "input_tokens": prompt.number_input("Input tokens a request", **as_recorded),
-        "output_tokens": answer.number_input("Output tokens a request", **as_recorded),
-        "batch_share": batch.number_input("Batch share, 0 to 1", max_value=1.0, **as_recorded),
+        "load": text_field(load, "Load", "load", "As recorded"),
+        "input_tokens": as_recorded(prompt, "Input tokens a request", "input_tokens"),
+        "output_tokens": as_recorded(answer, "Output tokens a request", "output_tokens"),
+        "batch_share": as_recorded(batch, "Batch share, 0 to 1", "batch_share", most=1.0),
     }
 
 
@@ -58,18 +59,18 @@ def _fleet_fields() -> Json:
     ui.heading("Replicas", "Give what one replica serves, a contract to keep in a replay, or both.")
     rate, contract, fewest, startup, delay = st.columns(5)
     return {
-        "replica_rps": rate.number_input("Requests/s for a replica", min_value=0.01, value=None),
-        "contract": contract.text_input("Contract to keep"),
-        "min_replicas": fewest.number_input("Fewest replicas", min_value=0, value=1),
-        "startup": startup.text_input("Start-up time", placeholder="None, or such as 5m"),
-        "scale_down_delay": delay.text_input("Scale-down delay", placeholder="None, or such as 10m"),
+        "replica_rps": number_field(rate, "Requests/s for a replica", "replica_rps", 0.01),
+        "contract": text_field(contract, "Contract to keep", "keep"),
+        "min_replicas": number_field(fewest, "Fewest replicas", "min_replicas", 0, placeholder="1"),
+        "startup": text_field(startup, "Start-up time", "startup", "None, or such as 5m"),
+        "scale_down_delay": text_field(delay, "Scale-down delay", "scale_down_delay", "None, or such as 10m"),
     }
 
 
 def _price_fields() -> Json:
     ui.heading("Prices", "Optional, in any one currency. Token prices are a provider’s, to compare with.")
     return {
-        name: column.number_input(label, min_value=0.0, value=None)
+        name: number_field(column, label, name)
         for column, (name, label) in zip(st.columns(len(_PRICES)), _PRICES.items(), strict=True)
     }
 

@@ -70,8 +70,7 @@ def _by_priority(view: View) -> None:
             **sections.percentile_cells(
                 group["figures"], "queue_wait", chart["exact"], ("p50", "p95", "p99"), "Wait"
             ),
-            "Errors": words.count(group["figures"]["errors"]),
-            "Error rate": words.share(group["figures"]["error_rate"]),
+            **sections.error_cells(group["figures"]),
             "Preempted": words.share(group["figures"]["preempted_share"]),
         },
     )

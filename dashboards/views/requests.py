@@ -1,5 +1,7 @@
 """Single requests: the slowest and the failed, each with its timeline and its attempts."""
 
+from functools import partial
+
 import streamlit as st
 
 from core.api_client import Json
@@ -32,8 +34,9 @@ _OPENED_BY_CLICKS = {
     "cut_off": "Cut off, with a prediction",
 }
 _SUBSETS = {name: name for name in ("failed", *_OPENED_BY_CLICKS) if name != "stall"} | {"refused": "429"}
-_HELD_KEY, _LISTED_KEY, _RELEASES_KEY = "_requests-held", "_requests-listed", "_requests-releases"
+_HELD_KEY, _LISTED_KEY = "_requests-held", "_requests-listed"
 _SHOWN = 50
+_IN_A_TRACE = 1000
 _DOWNLOADED = 10_000
 _HOP_COLOURS = {
     "retries": palette.RED,
@@ -59,11 +62,15 @@ def render() -> None:
     if not found:
         _explain_none(view, listing, trace_id)
         return
-    chosen = st.dataframe(
+    opened, key = _opened(view, found), f"_requests-{identity}"
+    ticked = [found.index(opened)] if opened in found else []
+    if key not in st.session_state or st.session_state[key]["selection"]["rows"] != ticked:
+        st.session_state[key] = {"selection": {"rows": ticked}}
+    st.dataframe(
         [_row(view, request) for request in found],
-        key=f"_requests-{identity}-{st.session_state.get(_RELEASES_KEY)}",
-        on_select=lambda: st.session_state.update({_HELD_KEY: identity}),
-        selection_mode="single-row-required",
+        key=key,
+        on_select=partial(_tick, key, identity, found, ticked),
+        selection_mode="single-row-required" if ticked else "single-row",
         height=min(280, 37 + 30 * len(found)),
         row_height=30,
         placeholder=words.UNKNOWN,
@@ -79,9 +86,33 @@ def render() -> None:
         of = f"over {_DOWNLOADED:,}" if total is None else f"{total:,}"
         ui.note(f"{len(found)} of {of}. Tick a row to see its timeline." if len(found) > 1 else "")
         if is_held:
-            st.button("Update the list", on_click=_release)
+            st.button("Update the list", on_click=st.session_state.pop, args=(_HELD_KEY, None))
         _download(view, question, total)
-    _detail(view, found[next((row for row in chosen["selection"]["rows"] if row < len(found)), 0)])
+    if opened and not ticked:
+        ui.notice("The request that was ticked is not among these rows. It is shown below.")
+    if opened:
+        _detail(view, opened)
+    else:
+        ui.notice("The request that was ticked is outside this range or these filters.", "warn")
+
+
+def _name(request: Json) -> str:
+    return f"{request['trace_id']}-{request['span_id']}"
+
+
+def _opened(view: View, found: list[Json]) -> Json | None:
+    """The request that the URL names, which newer ones may have pushed off the list. By default the first."""
+    name = url.text("request", _name(found[0]))
+    if name not in map(_name, found):
+        found = view.get("/requests", trace_id=name.partition("-")[0], limit=_IN_A_TRACE)["requests"]
+    return next((request for request in found if _name(request) == name), None)
+
+
+def _tick(key: str, identity: int, found: list[Json], ticked: list[int]) -> None:
+    # The grid also reports back the tick that it was given.
+    if (rows := st.session_state[key]["selection"]["rows"]) != ticked:
+        st.session_state[_HELD_KEY] = identity
+        url.change({"request": [_name(found[row]) for row in rows]})
 
 
 def _controls() -> tuple[str, str]:
@@ -94,15 +125,15 @@ def _controls() -> tuple[str, str]:
             list(offered),
             format_func=offered.__getitem__,
             **url.bound(
-                "list", None if trace_id else listing, lambda to: {"list": to or listing, "trace": None}
+                "list",
+                None if trace_id else listing,
+                lambda to: {"list": to or listing, "trace": None, "request": None},
             ),
         )
-        st.text_input("Trace id", width=250, **url.bound("trace", trace_id))
+        st.text_input(
+            "Trace id", width=250, **url.bound("trace", trace_id, lambda to: {"trace": to, "request": None})
+        )
     return listing, trace_id
-
-
-def _release() -> None:
-    st.session_state.update({_HELD_KEY: None, _RELEASES_KEY: st.session_state.get(_RELEASES_KEY, 0) + 1})
 
 
 def _download(view: View, question: Json, total: int | None) -> None:
@@ -178,11 +209,12 @@ def _timeline(request: Json) -> None:
             )
     names, offsets, lengths, colours = zip(*spans, strict=True)
     figure = plots.plain_figure("Milliseconds from the request’s start", "", height=56 + 28 * len(spans))
-    figure.update_layout(margin={"t": 4, "b": 52})
+    # With room for the label of a short bar at the right end.
+    figure.update_layout(margin={"t": 4, "b": 52, "r": 56})
     texts = [words.milliseconds(length) for length in lengths]
     trace = plots.bars("", lengths, list(range(len(spans))), "", texts)
     style = {"orientation": "h", "base": offsets, "marker": {"color": colours}, "text": texts, "textangle": 0}
-    plots.add(figure, trace | style)
+    plots.add(figure, trace | style | {"cliponaxis": False})
     figure.update_yaxes(
         autorange="reversed",
         showgrid=False,

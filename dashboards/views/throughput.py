@@ -65,7 +65,7 @@ def _replicas(view: View) -> None:
             "Output tokens": words.count(group["figures"]["output_tokens"]),
             "Output tokens/s": words.number(group["figures"]["output_tokens_per_s"]),
             **sections.percentile_cells(group["figures"], "tps", chart["exact"], ("p50",), "Speed"),
-            "Error rate": words.share(group["figures"]["error_rate"]),
+            **sections.error_cells(group["figures"]),
         },
     )
     if any(group["key"] == {"replica": None} for group in chart["groups"]) and not sections.is_unset(chart):
@@ -113,8 +113,7 @@ def _limits(view: View) -> None:
         lambda group: {
             "Attempts": words.count(group["figures"]["requests"]),
             "Share": words.share(group["share"]),
-            "Errors": words.count(group["figures"]["errors"]),
-            "Error rate": words.share(group["figures"]["error_rate"]),
+            **sections.error_cells(group["figures"]),
             "429s": words.count(group["figures"]["status_429"]),
             "429 share": words.share(group["figures"]["status_429_share"]),
         },

@@ -29,15 +29,18 @@ def test_a_card_says_that_nobody_was_told_and_opens_the_rules_own_requests(visit
 
     visitor.open("alerts?endpoint=e03&tenant=acme")
     assert "Nobody was told: no receiver takes it" in visitor.text()
-    visitor.press("Its requests")
+    visitor.press("Its requests since 11:55")
 
     path, shown = where(visitor)
     assert (path, shown["priority"], shown["list"], "tenant" in shown) == ("/requests", "P0,P1", "e2e", False)
+    assert shown["from"] == "2026-12-15T11:55:00Z"
     assert "12 of 12" in visitor.text()
 
 
 def test_any_card_can_be_acknowledged_and_silenced_once(visitor, api, firing):
-    visitor.open("alerts")
+    visitor.open()
+    assert "These are the first 3 of 12 firing or pending alerts" in visitor.text()
+    visitor.press("Show more")
     visitor.press("Show more")
     card = visitor.main.locator("[class*='st-key-card-']").filter(has_text="endpoint=e11")
 

@@ -4,9 +4,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from analytics.standings import Standings
 from core.time import Period
 from store.coverage import record_coverage
 from store.retention import delete_requests_before
+from tests.dashboards.test_layout import hidden_px
 from tests.support.requests import put, request
 
 NOVEMBER = Period(datetime(2026, 11, 1, tzinfo=UTC), datetime(2026, 12, 1, tzinfo=UTC))
@@ -38,7 +40,7 @@ def november(store, configure, monkeypatch):
 def opened(visitor, more=""):
     visitor.open(f"compliance?month=2026-11{more}")
     visitor.main.get_by_text("Objectives in 2026-11").wait_for()
-    visitor.main.get_by_text("Still being computed").wait_for(state="hidden")
+    visitor.main.get_by_text("still being computed").wait_for(state="hidden")
     return next(row for row in visitor.table() if row["Period"] == "2026-11")
 
 
@@ -51,10 +53,10 @@ def test_an_issued_period_keeps_its_figures_and_is_flagged_when_todays_differ(
     api.post("/api/v1/contracts/acme/exclusions", json=entry).raise_for_status()
 
     row = opened(visitor)
-    assert (row["Credit"], row["Statement"], row["uptime"]) == (
+    assert (row["Credit"], row["Statement"], row["Objectives"].split(" ✓")[0]) == (
         "2,000.00 EUR",
         "! revision 1; differs today",
-        "✕ 85.714%",
+        "✕ uptime 85.714%",
     )
     assert "Earned by uptime" in visitor.text()
     assert "since the statement" in visitor.text()
@@ -82,6 +84,8 @@ def test_an_admin_settles_a_doubt_and_approves(visitor, api, store, november):
 
     visitor.press("Approve and send")
     visitor.main.get_by_text("Settle a doubt").click()
+    # 28 of November's 30 days.
+    visitor.main.get_by_text("held until you approve it: 93.333% of the period was monitored").wait_for()
     visitor.main.get_by_text("Exclude it").click()
     visitor.main.get_by_role("textbox", name="Reason").fill("before go-live")
     visitor.press("Record it")
@@ -127,10 +131,34 @@ def test_an_issued_period_whose_requests_expired_says_so_and_offers_no_change(
         assert absent not in visitor.text()
 
 
-def test_no_column_is_off_a_phones_screen(visitor, november):
-    visitor.page.set_viewport_size({"width": 390, "height": 800})
+@pytest.mark.parametrize("width", [390, 1366])
+def test_no_row_or_column_is_out_of_sight(visitor, november, width):
+    visitor.page.set_viewport_size({"width": width, "height": 800})
     opened(visitor)
 
     edges = visitor.main.locator("td").evaluate_all("all => all.map(td => td.getBoundingClientRect().right)")
 
-    assert 0 < max(edges) <= 390
+    assert 0 < max(edges) <= width
+    assert hidden_px(visitor) == 0
+
+
+def test_the_ticket_of_a_held_statement_opens_its_month(visitor, api, november):
+    api.post("/api/v1/statements/acme/2026-11/issue").raise_for_status()
+    visitor.open("alerts")
+
+    assert "contract=acme, month=2026-11 · since" in visitor.text()
+    assert ("`" in visitor.text(), "ticket=" in visitor.text()) == (False, False)
+    visitor.press("Its statement")
+
+    assert "Objectives in 2026-11" in visitor.text()
+    assert "Approve and send" in visitor.text()
+
+
+def test_an_issued_month_says_that_only_the_comparison_is_pending(visitor, api, november, monkeypatch):
+    api.post("/api/v1/statements/acme/2026-11/issue").raise_for_status()
+    monkeypatch.setattr(Standings, "_compute", lambda *_: None)
+
+    visitor.open("compliance")
+
+    assert "The figures of 2026-12 are still being computed" in visitor.text()
+    assert "For 2026-11, the issued figures are shown. Whether today’s" in visitor.text()

@@ -64,3 +64,16 @@ def test_the_tabs_show_the_gateways_requests_in_view_and_a_click_opens_them(visi
 
     opened = parse_qs(urlsplit(visitor.page.url).query)
     assert (opened["cache"], opened["layer"]) == (["exact"], ["gateway"])
+
+
+def test_an_error_rate_stands_beside_the_requests_that_it_does_not_count(visitor, api):
+    ship(api, retried(), *(relayed(outcome=each) for each in ("rejected", "throttled", "throttled")))
+
+    visitor.open("gateway?gateway=Retries,+tiers+and+hedges")
+
+    columns = ("Tier", "Requests", "Errors", "Not counted", "Error rate")
+    assert [[row[name] for name in columns] for row in visitor.table(1)[1:]] == [
+        ["(not set)", "3", "1", "2", "100.00%"],
+        ["All", "4", "1", "2", "50.00%"],
+    ]
+    assert "Not counted: 2 throttled." in visitor.text()

@@ -138,12 +138,12 @@ def test_an_approximate_percentile_says_so_and_a_priority_keeps_its_colour(
 def test_one_click_on_a_spike_shows_the_guilty_request_and_its_list_downloads(visitor, store, configure):
     configure(CONFIGURATION)
     guilty = request(AT, priority="P1", ttft_ms=9000, e2e_ms=9500)
-    before = request(AT - timedelta(minutes=10), priority="P1", ttft_ms=20_000)
-    put(store, [guilty, before, request(AT, priority="P0", ttft_ms=10)])
+    before = [request(AT - timedelta(minutes=ago), priority="P1", ttft_ms=20_000) for ago in (10, 25, 40)]
+    put(store, [guilty, *before, request(AT, priority="P0", ttft_ms=10)])
     visitor.open()
     traces = visitor.chart()
-    # The lone point has a marker, and the line can be clicked without any.
-    assert (traces["P0"]["marker"]["size"], traces["P1"]["marker"]["size"]) == (3, 1)
+    # The line can be clicked, though it has no markers.
+    assert traces["P1"]["marker"]["size"] == 1
 
     visitor.click_point("2026-12-15 06:07:30", 9000)
 
@@ -192,6 +192,8 @@ def test_a_range_with_no_requests_leads_to_the_latest_and_a_bad_time_is_a_senten
         visitor.sidebar.get_by_role("textbox", name="From").fill("tuesday")
         visitor.page.keyboard.press("Enter")
     assert "'tuesday' is not a time" in visitor.text()
+    visitor.open("?from=2026-12-02T00:00:00.5&to=2026-12-01")
+    assert "ends (2026-12-01 00:00:00 UTC) before it starts (2026-12-02 00:00:00 UTC)." in visitor.text()
 
 
 def test_a_silence_is_added_and_a_threshold_rehearsed(visitor, api, store):

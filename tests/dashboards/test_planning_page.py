@@ -26,12 +26,13 @@ def test_a_replay_of_the_range_in_view_gives_its_recommendation(visitor, store):
     assert visitor.table()[0]["Policy"] == "today, with 6 replicas"
 
 
-def test_a_typed_load_is_sized(visitor):
+def test_a_typed_load_is_carried_by_a_link_and_sized(visitor):
     visitor.open("planning")
     visitor.tab("Replicas and cost")
 
     visitor.fill("Load", "30x10h,5x14h")
     visitor.fill("Requests/s for a replica", "10")
+    visitor.open(visitor.page.url.removeprefix(f"{visitor.url}/") + "&batch_share=7&min_replicas=x")
     visitor.press("Estimate")
 
     assert [text.strip() for text in visitor.main.locator(".tm-value").all_inner_texts()] == ["3", "72", "44"]

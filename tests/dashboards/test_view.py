@@ -104,3 +104,32 @@ def test_no_attribute_is_asked_for_when_every_request_failed(visitor, store):
 
     assert "None of these requests succeeded" in visitor.text()
     assert "tailmark.ttft_ms" not in visitor.text()
+
+
+def test_a_link_carries_the_ticked_request_though_it_has_left_the_list(visitor, store):
+    put(store, rows := [request(AT, ttft_ms=ms) for ms in (30, 20, 10)])
+    first, second = (f"Trace {row['trace_id'].hex()}" for row in rows[:2])
+    visitor.open("requests")
+    with visitor.redrawing():
+        visitor.main.get_by_test_id("stDataFrame").click(position={"x": 15, "y": 80})
+    link = visitor.page.url.removeprefix(f"{visitor.url}/")
+    go_back(visitor)
+    assert first in visitor.text()
+
+    visitor.open(link)
+    assert (second in visitor.text(), "not among these rows" in visitor.text()) == (True, False)
+    put(store, [request(AT, ttft_ms=99) for _ in range(50)])
+    visitor.open(link)
+    assert (second in visitor.text(), "not among these rows" in visitor.text()) == (True, True)
+    with visitor.redrawing():
+        visitor.main.get_by_test_id("stDataFrame").click(position={"x": 15, "y": 80})
+    assert (second in visitor.text(), "that was ticked" in visitor.text()) == (False, False)
+
+
+def test_the_overviews_link_opens_it_in_a_new_tab(visitor):
+    visitor.open("gateway?tenant=acme")
+
+    link = visitor.sidebar.get_by_role("link", name="Overview").evaluate("link => link.href")
+    visitor.open(link.removeprefix(f"{visitor.url}/"))
+
+    assert (visitor.main.locator("h1").inner_text(), where(visitor)[1]) == ("Overview", {"tenant": "acme"})
