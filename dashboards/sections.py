@@ -180,5 +180,5 @@ def group_table(chart: Json, heading: str, cells: Callable[[Json], Mapping[str, 
         rows.append({heading: "All", **cells(chart["total"])})
     ui.table(rows)
     if _NOT_COUNTED in rows[0] and (others := _not_counted(chart["total"]["figures"])):
-        kinds = wording.listed(f"{number:,} {name.replace('_', ' ')}" for name, number in others.items())
+        kinds = wording.listed(f"{name.replace('_', ' ')} ({number:,})" for name, number in others.items())
         ui.note(f"The error rate is of those that succeeded or failed. Not counted: {kinds}.")

@@ -76,4 +76,4 @@ def test_an_error_rate_stands_beside_the_requests_that_it_does_not_count(visitor
         ["(not set)", "3", "1", "2", "100.00%"],
         ["All", "4", "1", "2", "50.00%"],
     ]
-    assert "Not counted: 2 throttled." in visitor.text()
+    assert "Not counted: throttled (2)." in visitor.text()

@@ -194,6 +194,8 @@ def test_a_range_with_no_requests_leads_to_the_latest_and_a_bad_time_is_a_senten
     assert "'tuesday' is not a time" in visitor.text()
     visitor.open("?from=2026-12-02T00:00:00.5&to=2026-12-01")
     assert "ends (2026-12-01 00:00:00 UTC) before it starts (2026-12-02 00:00:00 UTC)." in visitor.text()
+    visitor.open("?outcome=eror")
+    assert visitor.text().strip().endswith("did you mean 'error'?")
 
 
 def test_a_silence_is_added_and_a_threshold_rehearsed(visitor, api, store):
