@@ -90,11 +90,14 @@ _QUOTED_STATUS = re.compile(r"""['"]Error code: ([45]\d\d) - """)
 _MAX_MESSAGE_CHARS = 300
 
 _WRITTEN_STATUS = re.compile(r"(?:http )?([1-5]\d\d)(?:[.,]0*)?(?:[ :].*)?", re.IGNORECASE | re.DOTALL)
-# What programs write in the place of an error when there was none, bare or in brackets.
+# What programs write in the place of an error when there was none.
 _NO_ERROR = re.compile(
-    r"""[\s<(\[{'"]*
-    (none|null|nil|undefined|n/?a|nan|-|false|f|no|n|0(\.0)?|ok|success|no[\ _-]?errors?)?
-    [\s>)\]}'".]*""",
+    r"""[\s<(\[{'"-]*
+    (none|null|nil|undefined|empty|blank|n/?a|nan|false|f|no|n|0(\.0)?|ok|success|no[\ _-]?errors?)
+    [\s>)\]}'".-]*
+    | (_|[^\w\u2600-\u27bf\U0001f300-\U0001faff])*  # no letter or digit, nor a mark such as a cross
+    | --[NIDVEOU][NIUPRD-]  # HAProxy's normal end, with its two letters about cookies
+    """,
     re.VERBOSE | re.IGNORECASE,
 )
 _MAX_NO_ERROR_CHARS = 20

@@ -45,6 +45,7 @@ FIELDS = {
 SYNONYMS = {
     "started_at": ("start_time", "request_created_at", "timestamp", "created_at", "datetime", "time", "date"),
     "ended_at": ("end_time",),
+    "request_id": ("req_id",),
     "status": (
         "status_code",
         "http_status",

@@ -34,9 +34,13 @@ class Findings:
     counts_from_at: bool = False
     # Whether a request that failed would show in the table.
     shows_failures: bool = False
+    # Whether any row so far has a status or the like that says it succeeded.
+    states_successes: bool = False
     # Whether the file says that it holds only some of the requests.
     partial: bool = False
     bad_rows: int = 0
+    # A way to mend bad rows, by the column that made them so.
+    advice: dict[str, str] = field(default_factory=dict)
     # What the file's positions are called.
     place: str = "line"
     _examples: list[tuple[int, str]] = field(default_factory=list)
@@ -70,5 +74,6 @@ class Findings:
     def refusal(self) -> BadInput:
         return BadInput(
             "\n  ".join(self.problems)
+            + "".join(f"\n{each}" for each in self.advice.values())
             + "\nNothing was stored. Correct the file, or leave its bad rows out with --skip-invalid."
         )

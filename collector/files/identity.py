@@ -15,7 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from collector.files.batch import Mask, mask
+from collector.files.batch import Mask, mask, numbers
+from collector.files.scratch import Scratch
 from core.spans import SPAN_ID, TRACE_ID
 
 # Written out, so that a new column in the schema leaves the hash as it is.
@@ -83,25 +84,50 @@ class Digest:
 
 
 class Copies:
-    """Finds the rows of a file that say again what an earlier row with their id said.
+    """Finds the rows of a file that are, in every cell, an earlier row with an id."""
 
-    The keys wait on disk in sorted runs, each longer than the next, so a batch looks into only a few.
-    """
+    def __init__(self, scratch: Scratch, *, left_out: bool) -> None:
+        self._left_out = left_out
+        self._rows, self._ids = _Seen(scratch.file()), _Seen(scratch.file())
+        self.found = 0
+        # Rows that have the id of an earlier row and differ from it. Then an id proves no copy.
+        self.reused_ids = 0
+
+    def to_leave_out(self, cells: pa.Table, ids: Sequence[pa.Array], timed: Mask) -> Mask:
+        """`timed` are the rows with a time or a duration. Without, a short id may be another run's."""
+        named = np.any([mask(each.is_valid()) for each in ids], axis=0)
+        is_global = np.any([numbers(pc.utf8_length(each)) >= _GLOBAL_ID_CHARS for each in ids], axis=0)
+        rows = named & (timed | is_global)
+        copied = np.zeros(len(rows), bool)
+        if rows.any():
+            copied[rows] = self._rows.again(_whole_rows(cells.filter(rows)))
+        self.found += int(copied.sum())
+        if (rest := named & ~copied).any():
+            self.reused_ids += int(self._ids.again(_joined(ids).filter(rest)).sum())
+        return copied & self._left_out
+
+
+def _whole_rows(cells: pa.Table) -> pa.Array:
+    """The same in any batch, though each batch of records has its own columns in its own order."""
+    columns = sorted(zip(cells.column_names, cells.columns, strict=True), key=lambda each: each[0])
+    named = [
+        pc.if_else(pc.equal(texts, ""), "", pc.binary_join_element_wise(name, texts, "", "\x1f"))
+        for name, texts in columns
+    ]
+    return pc.binary_join_element_wise(*named, "", null_handling="replace").combine_chunks()
+
+
+class _Seen:
+    """The keys wait on disk in sorted runs, each longer than the next, so a batch looks into only a few."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self._run_bounds = [0]
 
-    def among(self, spans: pa.Table, ids: pa.Array, started_ms: pa.Array, attempts: pa.Array) -> Mask:
-        """Retries share an id and may share a start, so all that was measured must match too."""
-        # With neither a time nor a duration, a short id may as well be that of another run's request.
-        pinned = mask(started_ms.is_valid()) | mask(spans["e2e_us"].combine_chunks().is_valid())
-        rows = mask(ids.is_valid()) & (pinned | mask(pc.greater_equal(pc.utf8_length(ids), _GLOBAL_ID_CHARS)))
-        if rows.any():
-            said = [spans[name] for name in ("request_id", "response_id", *_WHO, *_WHAT)]
-            keys = as_keys(_hashed(_joined([ids, started_ms, attempts, *said]).filter(rows)))
-            rows[np.flatnonzero(rows)[self._first_seen(keys[:, 0])]] = False
-        return rows
+    def again(self, texts: pa.Array) -> Mask:
+        seen = np.ones(len(texts), bool)
+        seen[self._first_seen(as_keys(_hashed(texts))[:, 0])] = False
+        return seen
 
     def _first_seen(self, keys: NDArray[np.uint64]) -> NDArray[np.intp]:
         fresh, places = np.unique(keys, return_index=True)

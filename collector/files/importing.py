@@ -15,7 +15,7 @@ from pydantic import Field
 
 from collector.files.coverage import vouch_as_stated, vouch_for_own_time, vouched_for, withdraw
 from collector.files.options import ReadOptions
-from collector.files.repeats import Decision, IfImported, decide, settled
+from collector.files.repeats import Decision, IfImported, decide, keep_from_twins, settle_overlaps, settled
 from collector.files.scratch import Scratch
 from collector.files.staging import FileReader, Staged
 from collector.files.values import read_constants
@@ -121,6 +121,7 @@ class Imports:
         others: list[ImportRecord],
         progress: Progress,
     ) -> ImportResult:
+        keep_from_twins(record, others, staged, upload.if_imported)
         decision = decide(record, others, staged, upload.if_imported)
         if decision.same and decision.same.id == record.id and self._damaged_since(decision.same):
             staged.findings.note(
@@ -135,11 +136,12 @@ class Imports:
         if not decision.replaced and upload.if_imported is not IfImported.KEEP_BOTH:
             self._refuse_doubles(upload, staged, record)
         record.replaces = [other.id for other in decision.replaced]
+        staying = [other for other in others if other.id not in record.replaces]
+        apart = decision.apart or settle_overlaps(self.store, record, staying, staged, upload.if_imported)
         if upload.dry_run:
             return _result(record.model_copy(update={"state": ImportState.CHECKED}), staged)
-        self._publish(record, staged, record.id if decision.apart else "", progress)
-        overlapping = any(other.overlaps(record) for other in others if other.id not in record.replaces)
-        standing = count_standing(self.store, record) if overlapping else record.rows
+        self._publish(record, staged, record.id if apart else "", progress)
+        standing = count_standing(self.store, record) if any(map(record.overlaps, staying)) else record.rows
         return _result(record, staged, already_stored=record.rows - standing)
 
     def _refuse_doubles(self, upload: FileUpload, staged: Staged, record: ImportRecord) -> None:

@@ -1,7 +1,7 @@
 """The signs of each request's outcome that a table gives, for `core.outcomes` to judge."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,15 @@ import pyarrow.compute as pc
 from collector.files.batch import Mask, Numbers, each_distinct, mask, numbers, squash
 from collector.files.fields import FIELDS, ColumnKind
 from collector.files.findings import quoted
+from collector.files.layouts import PLAIN
+from collector.files.plan import ColumnSource
 from collector.files.values import TRUTH, Values
+from collector.files.words import FAILING_LEVELS, failure_named, outcome_in, words_in
 from core.outcomes import (
     TOKENLESS_OPERATIONS,
     Signs,
     classify,
     classify_each,
-    outcome_named,
     outcome_of_status,
     stated_error,
     status_written,
@@ -30,17 +32,23 @@ _ANSWERS = {"outcome", "status", "success", "finish_reason", "output_tokens", "t
 # A failure of no stated kind, which another column may yet explain.
 _FAILED = "failed"
 _SERVICE_FAULTS = pa.array([each for each in range(400, 600) if outcome_of_status(each) in BAD_OUTCOMES])
+_FAULTS = {
+    "outcome": "is not one of " + ", ".join(Outcome),
+    "status": "is neither an HTTP status nor an outcome",
+    "success": "is not true or false",
+}
 _NO_ANSWER = re.compile(r"0+|-\d+")
-# Not `critical`, which is also said of tickets and of harmful content.
-FAILING_LEVELS = r"(?i)^(err(or)?|fatal|panic)$"
+# Too common to make a column one of statuses, but clear in one that is. Two are Envoy's and Google's.
+_PASSED = re.compile(r"(?i)pass(ed)?|done|finished|via_upstream|response_sent_by_backend")
 
 
-def read_outcomes(values: Values, error_columns: Sequence[str]) -> tuple[pa.Array, Numbers]:
+def read_outcomes(values: Values, plan: Mapping[str, ColumnSource]) -> tuple[pa.Array, Numbers]:
     """The outcome and the HTTP status. An outcome column is believed over the others."""
     batch = values.batch
-    declared = _read(values, "outcome", "is not one of " + ", ".join(Outcome))
-    by_status = _read(values, "status", "is neither an HTTP status nor an outcome")
-    by_success = _read(values, "success", "is not true or false")
+    declared, by_status, by_success = (_read(values, name) for name in _FAULTS)
+    succeeded = _any_is(Outcome.OK, declared, by_status, by_success)
+    batch.findings.states_successes |= bool(succeeded.any())
+    error_columns = plan["error"].columns if "error" in plan else ()
     errors = [
         each_distinct(each, lambda text: stated_error(text) or None, pa.string())
         for each in values.verdicts("error")
@@ -55,7 +63,7 @@ def read_outcomes(values: Values, error_columns: Sequence[str]) -> tuple[pa.Arra
             *(each_distinct(each, status_written, pa.int64()) for each in errors),
         ),
         "failed": pa.array(_any_is(_FAILED, declared, by_status, by_success) | logged_failure),
-        "succeeded": pa.array(_any_is(Outcome.OK, declared, by_status, by_success)),
+        "succeeded": pa.array(succeeded),
         "error_name": pc.if_else(values.text("timed_out").cast(pa.bool_()), Outcome.TIMEOUT.value, ""),
         "error_message": _most_telling(errors),
         "finish_reason": pc.binary_join_element_wise(
@@ -73,11 +81,11 @@ def read_outcomes(values: Values, error_columns: Sequence[str]) -> tuple[pa.Arra
     cancelled = mask(values.text("cancelled").cast(pa.bool_()))
     batch.note(
         empty & ~cancelled & mask(declared.is_null()),
-        "{rows} had an answer with no tokens, and count as incomplete.",
+        "{rows} had an answer with no tokens, which counts as incomplete.",
     )
     batch.note(
         _any_is(Outcome.OK, declared) & ~_any_is(Outcome.OK, shown) & ~empty,
-        "{rows} with the outcome ok also show a failure in another column. The outcome was believed.",
+        "{rows} with the outcome ok also showed a failure in another column. The outcome was believed.",
     )
     outcome = pc.coalesce(
         _without(declared, _FAILED),
@@ -91,7 +99,7 @@ def read_outcomes(values: Values, error_columns: Sequence[str]) -> tuple[pa.Arra
     )
     batch.note(
         _any_is(Outcome.UNKNOWN, outcome),
-        "The outcome of {rows} is unknown, as they show neither an answer nor a failure. If a column "
+        "The outcome of {rows} is unknown, as nothing shows an answer or a failure. If a column "
         "holds it, name that, as in --map status=COLUMN.",
     )
     return outcome, numbers(status)
@@ -101,9 +109,13 @@ def expects_tokens(values: Values) -> Mask:
     return ~mask(pc.match_substring_regex(values.text("operation"), TOKENLESS_OPERATIONS))
 
 
-def _read(values: Values, name: str, fault: str) -> pa.Array:
+def said_to_succeed(values: Values) -> Mask:
+    return _any_is(Outcome.OK, *(_read(values, name) for name in _FAULTS))
+
+
+def _read(values: Values, name: str) -> pa.Array:
     """Of several columns, the service's own fault wins, then the caller's, any failure, and a success."""
-    columns = [_read_column(values, name, texts, fault) for texts in values.verdicts(name)]
+    columns = [_read_column(values, name, place) for place in range(len(values.verdicts(name)))]
     if len(columns) == 1:
         return columns[0]
     weaker = (Outcome.UNKNOWN, Outcome.OK, _FAILED, *UNSERVED_OUTCOMES)
@@ -112,14 +124,22 @@ def _read(values: Values, name: str, fault: str) -> pa.Array:
     )
 
 
-def _read_column(values: Values, name: str, texts: pa.Array, fault: str) -> pa.Array:
+def _read_column(values: Values, name: str, place: int) -> pa.Array:
+    texts = values.verdicts(name)[place]
     read = _outcome_of_success if name == "success" else _outcome_of_word
     outcomes = each_distinct(texts, read, pa.string())
     if name == "status":
         # In a status column, "error" only says that the request failed.
         outcomes = pc.if_else(pc.equal(pc.utf8_lower(texts), "error"), _FAILED, outcomes)
     unknown = mask(texts.is_valid()) & mask(outcomes.is_null())
-    values.batch.reject(unknown, lambda row: f"the {name} {quoted(texts[row])} {fault}")
+    values.batch.reject(unknown, lambda row: f"the {name} {quoted(texts[row])} {_FAULTS[name]}")
+    findings = values.batch.findings
+    if unknown.any() and findings.format == PLAIN.name and name in findings.columns:
+        columns = [findings.columns[name], *findings.further_columns.get(name, ())]
+        column = columns.pop(place)
+        findings.advice[column] = (
+            f"If {quoted(column)} does not tell how a request ended, add --map '{name}={'+'.join(columns)}'."
+        )
     return outcomes
 
 
@@ -139,6 +159,9 @@ def _silence_is_ok(values: Values, error_columns: Sequence[str]) -> Mask:
     columns = set(values.batch.findings.columns)
     if not error_columns:
         return np.full(len(values.batch), not columns & _ANSWERS)
+    # Where other rows state their success, this one would have too.
+    if values.batch.findings.states_successes:
+        return np.zeros(len(values.batch), bool)
     # An empty cell in a column of errors says that there was none, once the request has ended.
     unended = np.isnan(values.number("e2e")) & ("e2e_ms" in columns or {"started_at", "ended_at"} <= columns)
     vouched: Mask = ~(values.batch.lacks(error_columns) | unended)
@@ -152,7 +175,11 @@ def _without(outcomes: pa.Array, *words: str) -> pa.Array:
 def _outcome_of_word(text: str) -> str | None:
     if status := status_written(text):
         return outcome_of_status(status)
-    named = outcome_named(text)
+    if _PASSED.fullmatch(text):
+        return Outcome.OK
+    # `ok_after_timeout` could be either.
+    mixed = any(outcome_in(word) is Outcome.OK for word in words_in(text))
+    named = outcome_in(text) or (None if mixed else failure_named(text))
     is_vague = named is Outcome.ERROR and squash(text) != Outcome.ERROR
     return _FAILED if is_vague or _NO_ANSWER.fullmatch(text) else named
 

@@ -58,8 +58,10 @@ def plan_columns(
     # Which column gives `id` is as frozen as the hash that it goes into.
     if "request_id" in mapped:
         mapped.setdefault("id", mapped["request_id"])
-    elif "request_id" in plan and not known and plan["request_id"].column not in taken:
-        plan.setdefault("id", plan["request_id"])
+    elif not known and "request_id" in plan and plan["request_id"].column not in taken:
+        own = plan["request_id"]
+        if not names[own.column].rank:
+            plan.setdefault("id", own)
     chosen = {field: source for field, source in (plan | mapped).items() if source and field not in constants}
     for column in (column for source in chosen.values() for column in source.columns):
         if headers.count(column) > 1:

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from hashlib import sha256
 from pathlib import PurePosixPath
 
 from collector.files.staging import Staged
 from core.errors import BadInput, Conflict
+from core.wording import count
+from store.clickhouse import Store
 from store.imports import ImportRecord, ImportState
 
 
@@ -16,6 +19,8 @@ class IfImported(StrEnum):
     REFUSE = "refuse"
     REPLACE = "replace"
     KEEP_BOTH = "keep-both"
+    # Rows that look like an earlier import's are the same requests, whatever else the two files hold.
+    COUNT_ONCE = "count-once"
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,10 @@ def decide(
         return Decision(replaced=_corrected(record, others, staged))
     for other in others:
         alike = staged.placed_by_default and other.content_digest == record.content_digest
-        if other.id == record.id or alike:
+        if (other.id == record.id or alike) and not _is_twin(record, other, staged, asked):
             return Decision(same=settled(other))
     readings = _other_readings(record, others)
-    if readings and asked is IfImported.REFUSE:
+    if readings and asked is not IfImported.KEEP_BOTH:
         raise Conflict(
             f"this file was imported before, as {readings[0].id}, with other options or values. "
             "Correct that import with --replace, or add these as other requests with --keep-both"
@@ -53,6 +58,52 @@ def decide(
     for other in [] if readings else _same_path(record, others, staged)[-1:]:
         staged.findings.note(f"The import {other.id} has the same path. If this corrects it, undo that one.")
     return Decision(apart=bool(readings))
+
+
+def keep_from_twins(
+    record: ImportRecord, others: Sequence[ImportRecord], staged: Staged, asked: IfImported
+) -> None:
+    """Gives an id of its own to a file that differs from an earlier one only in what is not read."""
+    own = sha256(f"{record.id}\n{record.checksum}".encode()).hexdigest()[: len(record.id)]
+    if any(
+        other.id == own or (other.id == record.id and _is_twin(record, other, staged, asked))
+        for other in others
+    ):
+        record.id = own
+
+
+def _is_twin(record: ImportRecord, other: ImportRecord, staged: Staged, asked: IfImported) -> bool:
+    return asked is IfImported.KEEP_BOTH and other.checksum != record.checksum and not staged.findings.own_ids
+
+
+def settle_overlaps(
+    store: Store, record: ImportRecord, others: Sequence[ImportRecord], staged: Staged, asked: IfImported
+) -> bool:
+    """Whether the rows must be kept apart from those of `others`. Refuses where only the user can know."""
+    if staged.findings.own_ids or staged.placed_at or asked is IfImported.COUNT_ONCE:
+        return False
+    if staged.prints.all_have_ids and asked is not IfImported.KEEP_BOTH:
+        return False
+    for other in filter(record.overlaps, others):
+        overlap = staged.prints.compare(store, record, other)
+        if overlap.alike and asked is IfImported.KEEP_BOTH:
+            staged.findings.note(
+                f"{{rows}} matched the import {other.id}, and counted as well.", overlap.alike
+            )
+            return True
+        if overlap.is_unclear:
+            raise Conflict(
+                f"the import {other.id} ({PurePosixPath(other.name).name or 'unnamed'}) has rows just like "
+                f"{count(overlap.alike_without_id, 'row')} here. With no id, the files do not show whether "
+                "these are the same requests. If they are others, as in another server's log, add "
+                "--keep-both or --set replica=NAME. If they are the same, add --count-once"
+                + (
+                    ". With either flag, --undo first and drop --replace"
+                    if asked is IfImported.REPLACE
+                    else ""
+                )
+            )
+    return False
 
 
 def _other_readings(record: ImportRecord, others: Sequence[ImportRecord]) -> list[ImportRecord]:

@@ -16,13 +16,15 @@ from collector.files.identity import Copies, row_keys
 from collector.files.layouts import PLAIN, layout_of
 from collector.files.layouts.layout import TableLayout
 from collector.files.options import ReadOptions
-from collector.files.outcomes import FAILING_LEVELS, VERDICTS, expects_tokens, read_outcomes
+from collector.files.outcomes import VERDICTS, expects_tokens, read_outcomes, said_to_succeed
 from collector.files.plan import ColumnSource, listed, plan_columns
 from collector.files.records import embedded_cells
 from collector.files.values import ValueReader, Values, first_known, read_constants
+from collector.files.words import ERROR_LEVELS, FAILING_LEVELS
 from collector.mapping.tokens import outside_counts
 from core.errors import BadInput
 from core.fields import TOKENS
+from core.outcomes import status_written
 from core.request import MAX_LABEL_CHARS, Outcome, Role
 from core.spans import (
     EARLIEST_END,
@@ -40,8 +42,7 @@ _ROUNDING_US = 1000
 _MAX_IGNORED = 200
 _TIMES = ("started_at", "ended_at")
 # A logger puts these on every line, whatever it is about.
-_ON_ANY_LINE = {*_TIMES, "level", "service", "replica", "region", "pool"}
-_NUMBERS_ATTEMPTS = re.compile(r"(?i)attempt|retry|retries")
+_ON_ANY_LINE = {*_TIMES, "request_id", "level", "service", "replica", "region", "pool"}
 _MAY_HOLD_FAILURE = re.compile(r"(?i)err|fail|exception")
 
 
@@ -63,12 +64,14 @@ def table_spans(batches: Iterable[RowBatch], options: ReadOptions, copies: Copie
         headers = [*own, *(header for header in seen if header not in own)]
         seen = dict.fromkeys([*seen, *own])
         plan = plan_columns(headers, layout.columns, options)
-        if first:
-            if layout is PLAIN:
-                _require_requests(plan, headers, mapped)
-            batch.findings.timed = any(name in plan for name in _TIMES)
         # A known layout is read as a whole, and any other table may hold its failures anywhere.
         suspects = hints.extend(plan, batch) if layout is PLAIN else []
+        if first:
+            # A column of HTTP statuses shows that the rows are requests, even before it is settled.
+            texts = (text for each in suspects for text in each.failures.values())
+            if layout is PLAIN and not any(map(status_written, texts)):
+                _require_requests(plan, headers, mapped)
+            batch.findings.timed = any(name in plan for name in _TIMES)
         _describe(batch.findings, layout, plan, headers)
         shown = not set(plan).isdisjoint(VERDICTS) if layout.shows_failures is None else layout.shows_failures
         batch.findings.shows_failures |= shown or "outcome" in {*constants.texts, *mapped}
@@ -142,7 +145,8 @@ def _require_requests(plan: Mapping[str, ColumnSource], headers: Sequence[str], 
         return
     raise BadInput(
         f"no column holds a request's durations, tokens or outcome. The columns are {listed(headers)}. If "
-        "each row is one request, name them with --map, as in --map ttft_ms=COLUMN --map started_at=COLUMN"
+        "each row is one request, name them with --map, as in --map ttft_ms=COLUMN --map started_at=COLUMN "
+        "--map status=COLUMN"
     )
 
 
@@ -191,11 +195,13 @@ def _spans(
     unreported = (counts["input_tokens"] == 0) & (counts["output_tokens"] == 0)
     values.forget(unreported, *TOKENS)
     _settle_tokens(values)
-    outcome, status = read_outcomes(values, plan["error"].columns if "error" in plan else ())
+    outcome, status = read_outcomes(values, plan)
     ok = mask(pc.equal(outcome, Outcome.OK.value))
     _check_order(values, ok)
     started_at, ended_at = _place(values, now)
-    refuse_doubtful(suspects, ok & ~batch.bad & mask(values.text("outcome").is_null()), plan, batch)
+    undeclared = ~batch.bad & mask(values.text("outcome").is_null())
+    doubts = [(each, undeclared & _ok_but_for(each, ok, values, plan)) for each in suspects]
+    refuse_doubtful(doubts, plan, batch)
     if batch.bad.all():
         return SPAN_SCHEMA.empty_table()
     columns = {name: texts for name, texts in values.texts.items() if name in SPAN_SCHEMA.names}
@@ -228,10 +234,26 @@ def _spans(
     hashed["outcome"] = pc.if_else(pc.equal(outcome, Outcome.UNKNOWN.value), Outcome.OK.value, outcome)
     keys = row_keys(conform(pa.table(columns | hashed).filter(good)), ids, started_ms)
     spans = spans.set_column(SPAN_SCHEMA.get_field_index("trace_id"), SPAN_SCHEMA.field("trace_id"), keys)
-    copied = copies.among(spans, ids, started_ms, _attempts(batch).filter(good))
-    batch.findings.note("Left out, as copies of an earlier row with the same id: {rows}.", copied.sum())
-    _note_reused_ids(ids.filter(~copied), batch.findings)
+    timed = ~(np.isnan(started_at) & np.isnan(values.number("e2e")))[~batch.bad]
+    copied = copies.to_leave_out(
+        batch.cells.filter(good), [ids, values.text("request_id").filter(good)], timed
+    )
     return spans.filter(~copied) if copied.any() else spans
+
+
+def _ok_but_for(suspect: Suspect, ok: Mask, values: Values, plan: Mapping[str, ColumnSource]) -> Mask:
+    """A suspect that is read is believed, unless it alone speaks against a request that got its answer."""
+    source = plan.get(suspect.field)
+    if not source or suspect.column not in source.columns:
+        return ok
+    rest = values.without(suspect.field, source.columns.index(suspect.column))
+    answered = mask(pc.equal(read_outcomes(rest, plan)[0], Outcome.OK.value)) & (
+        rest.number("output_tokens") > 0
+    )
+    # With no word of success beside it, a logged error is the likely end of a stream that broke.
+    if suspect.field == "level":
+        answered &= said_to_succeed(rest) | ~values.batch.matches(suspect.column, ERROR_LEVELS)
+    return answered
 
 
 def _settle_tokens(values: Values) -> None:
@@ -243,22 +265,6 @@ def _settle_tokens(values: Values) -> None:
     values.numbers["input_tokens"] = offered + cache * cache_outside
     made = made + reasoning * (reasoning_outside | (reasoning > made))
     values.numbers["output_tokens"] = np.minimum(made, MAX_TOKENS)
-
-
-def _attempts(batch: RowBatch) -> pa.Array:
-    """What the columns that number a request's attempts say, though they are not read."""
-    columns = zip(batch.cells.column_names, batch.cells.columns, strict=True)
-    numbering = (cells.fill_null("") for name, cells in columns if _NUMBERS_ATTEMPTS.search(name))
-    return pc.binary_join_element_wise(pa.repeat("", len(batch)), *numbering, "")
-
-
-def _note_reused_ids(ids: pa.Array, findings: Findings) -> None:
-    """Only a batch is held, hence "at least"."""
-    findings.note(
-        "At least {rows} had the id of an earlier row, and are not copies of it. Each counts as a request, "
-        "as a retry does. If one request has several rows, keep only its last.",
-        pc.count(ids).as_py() - pc.count_distinct(ids).as_py(),
-    )
 
 
 def _cut(ids: pa.Array) -> pa.Array:

@@ -19,6 +19,7 @@ from collector.files.grids import delimited_batches, workbook_batches
 from collector.files.identity import Copies, Digest, Occurrences, as_ids, as_keys, content_keys, span_keys
 from collector.files.live import Footprint
 from collector.files.options import ReadOptions
+from collector.files.overlap import RowPrints
 from collector.files.parquet import parquet_batches
 from collector.files.records import record_batches
 from collector.files.requests import table_spans
@@ -68,6 +69,7 @@ class Staged:
         self._link_bounds_us: list[int] = []
         self._link_ids = Digest()
         self.footprint = Footprint()
+        self.prints = RowPrints(scratch.file())
 
     @property
     def requests_digest(self) -> str:
@@ -120,6 +122,8 @@ class Staged:
     def add_spans(self, spans: pa.Table) -> None:
         self._bounds_us = _widened(self._bounds_us, spans)
         self.footprint.add(spans)
+        if not self.findings.own_ids:
+            self.prints.add(spans, has_ids="id" in self.findings.columns)
         self.rows += spans.num_rows
         self._spans.write(spans)
 
@@ -157,6 +161,21 @@ def _widened(bounds_us: list[int], spans: pa.Table) -> list[int]:
     return [min(both_us), max(both_us)]
 
 
+def _note_copies(copies: Copies, findings: Findings) -> None:
+    if not copies.reused_ids:
+        findings.note("Left out, as copies of an earlier row with the same id: {rows}.", copies.found)
+        return
+    findings.note(
+        "{rows} had the id of an earlier row without being its copy, so every row counts as a request, as "
+        "a retry does. If one request has several rows, keep only its last.",
+        copies.reused_ids,
+    )
+    findings.note(
+        "{rows} repeated an earlier row in every cell. If exports were joined, import each by itself.",
+        copies.found,
+    )
+
+
 @dataclass(frozen=True)
 class FileReader:
     """How one caller's files are taken in."""
@@ -172,28 +191,22 @@ class FileReader:
         if options.at and not EARLIEST_END <= options.at <= options.now + MAX_CLOCK_AHEAD:
             raise BadInput(f"--at must lie between the year {EARLIEST_END.year} and tomorrow")
         kind, file = unpack(upload, options.encoding, scratch)
-        size = max(os.fstat(file.fileno()).st_size, 1)
-        staged = Staged(scratch, options)
+        copies = Copies(scratch, left_out=True)
+        staged = self._read(kind, file, copies, scratch, progress)
+        if copies.found and copies.reused_ids:
+            # Only the whole file shows whether its ids are those of single requests.
+            file.seek(0)
+            staged = self._read(kind, file, Copies(scratch, left_out=False), scratch, progress)
         findings = staged.findings
-        for table in self._tables(kind, file, findings, scratch):
-            if findings.bad_rows and not options.skip_invalid:
-                break
-            if table.num_rows and table.schema == LINK_SCHEMA:
-                staged.add_links(self._bound(table))
-            elif table.num_rows:
-                staged.note_identity(table)
-                staged.add_spans(rebind(fill_gaps(self._bound(table), self.mapping)))
-            progress(min(file.tell() / size, 1))
-        if findings.bad_rows and not (options.skip_invalid and staged.rows):
-            raise findings.refusal()
+        _note_copies(copies, findings)
         if staged.is_empty:
             raise BadInput(" ".join(["the file holds no requests.", *findings.notes]))
         if not staged.rows:
             findings.note("The file holds no requests. Its spans can only link those of other files.")
         if staged.hides_failures:
             findings.note(
-                "Nothing in this table could show a failure, so it cannot prove uptime. Name such a column "
-                "with --map status=COLUMN, or say that no request failed with --set outcome=ok."
+                "No column tells how every request ended, so this table cannot prove uptime. Name one with "
+                "--map status=COLUMN. If no request failed, say so with --set outcome=ok."
             )
         if staged.placed_at:
             when = staged.placed_at.isoformat(timespec="seconds")
@@ -202,8 +215,32 @@ class FileReader:
             findings.note("The file has times of its own, so --at was not used.")
         return staged
 
+    def _read(
+        self,
+        kind: FileKind,
+        file: IO[bytes],
+        copies: Copies,
+        scratch: Scratch,
+        progress: Callable[[float], None],
+    ) -> Staged:
+        size = max(os.fstat(file.fileno()).st_size, 1)
+        staged = Staged(scratch, self.options)
+        findings = staged.findings
+        for table in self._tables(kind, file, findings, copies):
+            if findings.bad_rows and not self.options.skip_invalid:
+                break
+            if table.num_rows and table.schema == LINK_SCHEMA:
+                staged.add_links(self._bound(table))
+            elif table.num_rows:
+                staged.note_identity(table)
+                staged.add_spans(rebind(fill_gaps(self._bound(table), self.mapping)))
+            progress(min(file.tell() / size, 1))
+        if findings.bad_rows and not (self.options.skip_invalid and staged.rows):
+            raise findings.refusal()
+        return staged
+
     def _tables(
-        self, kind: FileKind, file: IO[bytes], findings: Findings, scratch: Scratch
+        self, kind: FileKind, file: IO[bytes], findings: Findings, copies: Copies
     ) -> Iterator[pa.Table]:
         options = self.options
         if kind is FileKind.PROTOBUF:
@@ -221,7 +258,7 @@ class FileReader:
             batches = workbook_batches(file, options, findings)
         else:
             batches = delimited_batches(file, options, findings)
-        return table_spans(batches, options, Copies(scratch.file()))
+        return table_spans(batches, options, copies)
 
     def _bound(self, table: pa.Table) -> pa.Table:
         table, foreign = bind(table, self.source)

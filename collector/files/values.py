@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -49,6 +49,15 @@ class Values:
 
     def verdicts(self, name: str) -> list[pa.Array]:
         return [self.text(name), *self.others.get(name, ())]
+
+    def without(self, name: str, place: int) -> "Values":
+        """As if one of a field's columns were empty. What is found in the copy is not reported."""
+        columns = self.verdicts(name)
+        columns[place] = pa.nulls(len(self.batch), pa.string())
+        batch = replace(self.batch, findings=Findings(columns=self.batch.findings.columns))
+        return replace(
+            self, batch=batch, texts=self.texts | {name: columns[0]}, others=self.others | {name: columns[1:]}
+        )
 
     def text(self, name: str) -> pa.Array:
         return self.texts.get(name, pa.nulls(len(self.batch), pa.string()))

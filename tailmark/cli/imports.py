@@ -55,7 +55,10 @@ def import_files(
     skip_invalid: SkipInvalid = False,
     replace: Annotated[bool, Option("--replace", help="Correct the earlier import of this file.")] = False,
     keep_both: Annotated[
-        bool, Option("--keep-both", help="Import a file again, with other options, as other requests.")
+        bool, Option("--keep-both", help="Store the rows as other requests than any stored before.")
+    ] = False,
+    count_once: Annotated[
+        bool, Option("--count-once", help="Take rows that match an earlier import's for the same requests.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check the files, but store nothing.")] = False,
     undo: Annotated[bool, Option("--undo", help="Remove the imports of these files or ids.")] = False,
@@ -67,8 +70,9 @@ def import_files(
     as_json: AsJson = False,
 ) -> None:
     """History from files: tables, benchmark results, gateway logs and OTLP exports."""
-    if replace + keep_both + undo + show > 1:
-        raise BadParameter("give only one of --replace, --keep-both, --undo and --list")
+    ways = {"replace": replace, "keep-both": keep_both, "count-once": count_once}
+    if sum(ways.values()) + undo + show > 1:
+        raise BadParameter("give only one of --replace, --keep-both, --count-once, --undo and --list")
     if dry_run and undo:
         raise BadParameter("--dry-run is for importing, not for --undo")
     if show == bool(files):
@@ -87,7 +91,7 @@ def import_files(
             "timezone": timezone,
             "covers": covers,
             "skip_invalid": skip_invalid,
-            "if_imported": "replace" if replace else "keep-both" if keep_both else None,
+            "if_imported": next((way for way, asked in ways.items() if asked), None),
             "decimal": decimal,
             "date_order": date_order,
             "encoding": encoding,
@@ -184,13 +188,16 @@ def _undo(api: "Api", named: Sequence[Path], quiet: bool) -> list[Import]:
     return done
 
 
+def _checksum(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with _opened(path) as file:
+        return str(hashlib.file_digest(file, "sha256").hexdigest())  # type: ignore[call-overload]
+
+
 def _find(imports: Sequence[Import], path: Path) -> Import:
     """By id, else by the file's content, else by its path."""
-    checksum = None
-    if path.is_file():
-        with _opened(path) as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-    for key, wanted in (("id", str(path)), ("checksum", checksum), ("name", _name(path))):
+    for key, wanted in (("id", str(path)), ("checksum", _checksum(path)), ("name", _name(path))):
         found = [each for each in imports if each[key] == wanted]
         if len(found) > 1:
             raise BadInput(
@@ -214,7 +221,12 @@ def _print_result(path: Path, result: Import, *, stated: bool) -> None:
     )
     if result["unchanged"]:
         same = "so no request was added" if vouches else "so nothing changed"
-        print(printable("\n  ".join([f"{path}: already imported as {result['id']}, {same}.", *vouches])))
+        lines = [f"{path}: already imported as {result['id']}, {same}.", *vouches]
+        if result["columns"] and result["name"] != _name(path) and result["checksum"] != _checksum(path):
+            lines.append(
+                f"It reads the same as {result['name']}. If it holds other requests, add --keep-both."
+            )
+        print(printable("\n  ".join(lines)))
         return
     verb = "would import" if result["state"] == "checked" else "imported"
     noun = ("row" if result["columns"] else "span") + "s" * (result["rows"] != 1)

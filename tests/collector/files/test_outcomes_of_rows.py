@@ -54,7 +54,7 @@ def test_an_embedding_or_a_ranking_needs_no_output_tokens():
 
 
 def test_words_for_no_error_are_no_failure():
-    got = read("e2e_ms,error\n5,No error\n5,<nil>\n5,undefined\n5,[]\n5,no route to host\n5,???\n")
+    got = read("e2e_ms,error\n5,No error\n5,<nil>\n5,undefined\n5,[]\n5,no route to host\n5,❌\n")
 
     assert got["outcome"] == ["ok", "ok", "ok", "ok", "error", "error"]
 
@@ -147,3 +147,52 @@ def test_a_formula_with_no_saved_value_is_not_read_as_no_error(header):
 
 def test_formulas_in_columns_and_sheets_that_are_not_read_do_no_harm():
     assert read(with_a_formula("remark"))["e2e_us"] == [5000]
+
+
+@pytest.mark.parametrize("cell", ["—", "\u2013", "--", "----", "--NI", "(empty)", "<blank>", "?", "_"])
+def test_a_placeholder_is_no_error(cell):
+    assert read(f"status,error\n200,{cell}\n200,-1\n200,!ok")["outcome"] == ["ok", "error", "error"]
+
+
+@pytest.mark.parametrize("level", ["CRITICAL", "crit", "SEVERE", "alert", "EMERGENCY", "50", "60"])
+def test_a_level_above_error_is_a_failure(level):
+    assert read(f"e2e_ms,level\n5,{level}\n5,warn\n5,40")["outcome"] == ["error", "ok", "ok"]
+
+
+def test_a_log_with_levels_and_nothing_of_requests_is_refused():
+    assert refusal(lines({"level": "ERROR", "event": "db_failed"})).startswith("no column holds")
+
+
+def test_a_missing_status_is_no_success_where_other_rows_state_theirs():
+    assert read("status,e2e_ms,error\n200,9,\n,60000,")["outcome"] == ["ok", "unknown"]
+    assert read("status,e2e_ms,error\n500,9,boom\n,900,")["outcome"] == ["error", "ok"]
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome"),
+    [
+        ("Unavailable", "rejected"),
+        ("DeadlineExceeded", "timeout"),
+        ("RESOURCE_EXHAUSTED", "rejected"),
+        ("StatusCode.INTERNAL", "error"),
+        ("DataLoss", "error"),
+        ("INVALID_ARGUMENT", "client_error"),
+        ("ERRORED", "error"),
+        ("llm_request_succeeded", "ok"),
+    ],
+)
+def test_a_status_may_be_a_word_that_names_the_end(status, outcome):
+    assert read(f"status\n{status}")["outcome"] == [outcome]
+
+
+@pytest.mark.parametrize("status", ["not_ok", "ok_after_timeout", "partial_success", "failover"])
+def test_a_status_that_could_mean_either_is_a_bad_row(status):
+    assert "neither an HTTP status nor an outcome" in refusal(f"status\n{status}")
+
+
+@pytest.mark.parametrize(("column", "advised"), [("status", "http_status"), ("outcome", "")])
+def test_a_column_about_something_else_is_refused_with_the_mapping_that_passes_it_over(column, advised):
+    table = f"http_status,{column}\n200,active\n200,cancelled\n500,active"
+
+    assert f"--map '{column}={advised}'" in refusal(table)
+    assert read(table, columns={column: advised})["outcome"] == ["ok", "ok", "error"]

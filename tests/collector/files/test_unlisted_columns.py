@@ -26,7 +26,6 @@ def table(column, cells):
         ("Failure Reason", "none|overloaded", "ok rejected"),
         ("upstream_status", "200|502|429|0", "ok error rejected error"),
         ("HTTPResponseCode", "200|504", "ok timeout"),
-        ("result", "success|failed", "ok error"),
         ("was_successful", "yes|no", "ok error"),
         ("is_timeout", "false|true", "ok timeout"),
         ("was_cancelled", "false|true", "ok cancelled"),
@@ -62,6 +61,14 @@ def test_nested_keys_are_read_in_json_and_parquet():
         ("request_status", "OK|KO"),
         ("aborted", "false|true"),
         ("stream_ok", "true|false"),
+        ("result", "success|failed"),
+        ("result", "pass|fail"),
+        ("state", "COMPLETED|ABORTED"),
+        ("status,response_flags", "200,-|200,UC"),
+        ("status,termination_state", "200,--NI|200,SD--"),
+        ("status,statusDetails", "200,response_sent_by_backend|200,backend_connection_closed"),
+        ("status,level", "200,INFO|200,ERROR"),
+        ("severity", "low|critical"),
     ],
 )
 def test_a_column_that_may_tell_of_a_failure_is_refused_with_the_mappings_that_settle_it(column, cells):
@@ -89,6 +96,8 @@ def test_a_column_that_may_tell_of_a_failure_is_refused_with_the_mappings_that_s
         ("timeout", "1|1"),
         ("area_code", "415|503"),
         ("state", "CA|NY"),
+        ("event", "request_completed|cache_hit"),
+        ("feature_flags", "|beta"),
         ("result", "42|404|17"),
         ("result", "The error in your code is a typo|Paris"),
         ("eval_result", "pass|fail"),
@@ -123,3 +132,21 @@ def test_a_failure_is_found_in_any_batch(monkeypatch):
     assert got["outcome"] == ["ok", "ok", "ok", "error", "ok", "ok"]
     assert got.findings.ignored_columns == []
     assert refusal(table("stream_error", "||||reset")).startswith("line 6 ")
+
+
+@pytest.mark.parametrize(
+    ("text", "outcomes"),
+    [
+        ("output_tokens,result\n5,success\n,failed", "ok error"),
+        ("output_tokens,result,error\n5,success,\n5,timeout,boom", "ok timeout"),
+        ("output_tokens,level\n5,info\n5,error", "ok error"),
+        ("e2e_ms,event\n5,llm_request_succeeded\n5,llm_request_timeout", "ok timeout"),
+        ("timestamp,response_code\n2026-10-05,200\n2026-10-05,503", "ok rejected"),
+    ],
+)
+def test_a_failure_that_no_answer_contradicts_needs_no_question(text, outcomes):
+    assert read(text)["outcome"] == outcomes.split()
+
+
+def test_the_status_that_the_caller_got_is_advised_before_the_origins():
+    assert "--map 'status=EdgeStatus'" in refusal("EdgeStatus,OriginStatus\n200,0\n502,502")
