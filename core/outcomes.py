@@ -93,9 +93,10 @@ _WRITTEN_STATUS = re.compile(r"(?:http )?([1-5]\d\d)(?:[.,]0*)?(?:[ :].*)?", re.
 # What programs write in the place of an error when there was none.
 _NO_ERROR = re.compile(
     r"""[\s<(\[{'"-]*
-    (none|null|nil|undefined|empty|blank|n/?a|nan|false|f|no|n|0(\.0)?|ok|success|no[\ _-]?errors?)
+    (none|null|nil|undefined|n/?a|nan|false|f|no|n|0(\.0)?|ok|success|no[\ _-]?errors?)
     [\s>)\]}'".-]*
     | (_|[^\w\u2600-\u27bf\U0001f300-\U0001faff])*  # no letter or digit, nor a mark such as a cross
+    | [<(\[](empty|blank)[>)\]]  # bare, these may say what was wrong with the answer
     | --[NIDVEOU][NIUPRD-]  # HAProxy's normal end, with its two letters about cookies
     """,
     re.VERBOSE | re.IGNORECASE,

@@ -80,9 +80,8 @@ def settle_overlaps(
     store: Store, record: ImportRecord, others: Sequence[ImportRecord], staged: Staged, asked: IfImported
 ) -> bool:
     """Whether the rows must be kept apart from those of `others`. Refuses where only the user can know."""
-    if staged.findings.own_ids or staged.placed_at or asked is IfImported.COUNT_ONCE:
-        return False
-    if staged.prints.all_have_ids and asked is not IfImported.KEEP_BOTH:
+    has_ids = staged.findings.own_ids or staged.prints.all_have_ids
+    if has_ids or staged.placed_at or asked is IfImported.COUNT_ONCE:
         return False
     for other in filter(record.overlaps, others):
         overlap = staged.prints.compare(store, record, other)

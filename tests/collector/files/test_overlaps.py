@@ -57,6 +57,16 @@ def test_each_advice_does_what_it_says_and_only_once(api, params, requests):
     assert count(api) == requests
 
 
+def test_overlapping_exports_with_ids_count_once_even_with_keep_both(api):
+    def export(*seconds):
+        return "\n".join(["id,timestamp,status", *(f"r{n},2026-10-15 10:00:0{n},200" for n in seconds)])
+
+    for rows in (export(1, 2), export(2, 3)):
+        send(api, rows, if_imported="keep-both")
+
+    assert count(api) == 3
+
+
 def test_keep_both_stores_a_log_that_differs_only_in_what_is_not_read(api, workplace):
     for pod in "ab":
         (workplace.folder / f"{pod}.csv").write_text(log("5:503 5:503", pod))
