@@ -13,6 +13,9 @@ from gateway.reports import DEMAND_WINDOW_S, Demand
 from gateway.routes import LiveRoute
 from gateway.scaling_settings import ScalingSettings
 
+# Beyond this, a timeout tells of a backend that hangs, and not of the work.
+_MOST_RAISED = 2
+
 
 @dataclass
 class _Tally:
@@ -41,8 +44,9 @@ class _Tally:
         served, slot_s = sums.get("served", 0), sums.get("slot_s", 0)
         if served:
             self._answer_s = slot_s / served
-        if cut := sums.get("cut"):
-            return max(self._answer_s or 0, (slot_s + sums["cut_s"]) / (served + cut))
+        if self._answer_s and (cut := sums.get("cut")):
+            with_cut_s = (slot_s + sums["cut_s"]) / (served + cut)
+            return min(max(self._answer_s, with_cut_s), _MOST_RAISED * self._answer_s)
         return self._answer_s
 
     def _expire(self, now_s: float) -> None:
@@ -75,7 +79,8 @@ class DemandMeter:
     def read(self, routes: list[str]) -> dict[str, Demand]:
         now_s = self._now_s()
         self._tallies = {name: self._tally(name) for name in routes}
-        started = (self._route_of(record) for record in self._open if record.attempts)
+        in_first_tier = (each for each in self._open if each.attempts and not each.attempts[-1].tier)
+        started = map(self._route_of, in_first_tier)
         running = Counter(route.settings.name for route in started if route)
         return {
             name: Demand.model_validate(

@@ -23,6 +23,8 @@ _REPORT = timedelta(seconds=REPORT_EVERY_S)
 _DRAIN_S = 60
 # The rest is for bursts.
 _SLOTS_FILLED = 0.75
+# For each that runs. A queue behind backends that have never answered may tell only that they hang.
+_MOST_QUEUED = 3
 # Fewer requests than this have no P95.
 _MIN_TIMED = 20
 _LATE_PERCENT = 5
@@ -167,7 +169,8 @@ class ReplicaCount:
                 present = max(self.desired, base + self._extra)
                 self._extra = present + math.ceil(present / 4) - base
         elif now - max(self._calm_since, self._blind_at) >= max(settings.scale_down_delay, _WINDOW):
-            self._calm_since, self._extra = now, 0 if load.is_idle else self._extra - 1
+            self._calm_since = now
+            self._extra = 0 if load.is_idle else self._extra - math.ceil(self._extra / 4)
         self._extra = max(0, min(self._extra, (settings.max_replicas or MAX_REPLICAS) - base))
         if self._extra:
             reasons.append(f"The P95 target adds {self._extra}.")
@@ -220,9 +223,9 @@ def _for_load(settings: ScalingSettings, backends: int, load: Load, reasons: lis
 def _need_by_slots(route: RouteReport, per_s: float, waiting: int, slots: float) -> _Need:
     """The larger of what the last minute asks for, and what is there now."""
     demand, of_slots = route.demand, wording.count(slots, "slot")
-    # If no answer has come lately, a queue weighs by how long it has stood.
+    # If no answer tells how long one takes, a queue weighs by how long it has stood.
     stood = sum(queue.waiting * min(1, queue.longest_wait_s / _DRAIN_S) for queue in route.queues)
-    queued = 0 if demand.served else int(stood)
+    queued = 0 if demand.answer_s else min(int(stood), _MOST_QUEUED * demand.running)
     # One moment may be a burst, so it gets no room for further bursts.
     at_present = _whole((demand.running + queued) / slots)
     if answer_s := demand.answer_s:
@@ -238,7 +241,7 @@ def _need_by_slots(route: RouteReport, per_s: float, waiting: int, slots: float)
     queue = f", and the queue counts as {queued:,} more" if queued else ""
     return _Need(
         at_present,
-        f"The backends have {wording.count(demand.running, 'request')} now{queue}. "
+        f"The first tier has {wording.count(demand.running, 'request')} now{queue}. "
         f"That needs {wording.count(at_present, 'replica')} of {of_slots}.",
     )
 

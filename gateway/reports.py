@@ -46,14 +46,12 @@ class Demand(BaseModel):
     window_s: float = Field(DEMAND_WINDOW_S, ge=1, le=DEMAND_WINDOW_S)
     arrivals: Count = 0
     refused: Count = 0
-    # Those that the first tier answered.
-    served: Count = 0
-    # The mean time that one needs in a slot, as last known.
+    # The mean time that one needs in a slot of the first tier, as last known.
     answer_s: Seconds | None = None
     # Those that could be held against a P95 target, and those of them that missed it.
     timed: Count = 0
     late: Count = 0
-    # Those that a backend has now.
+    # Those that the first tier has now.
     running: Count = 0
     # Since one last came or ended. None if there has been none.
     idle_s: Seconds | None = None

@@ -56,7 +56,7 @@ def compose(store: Store, terms: Terms, evaluation: Evaluation) -> Statement:
         period=verdict.period,
         in_progress=verdict.in_progress,
         doubts=verdict.doubts,
-        notes=evidence_notes(terms, traffic),
+        notes=list(evidence_notes(terms, traffic)),
         requests=verdict.requests,
         credit=_credit(verdict.credit),
         credit_at_worst=_credit(verdict.credit_at_worst),

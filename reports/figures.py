@@ -11,7 +11,15 @@ from pydantic import BaseModel
 
 from core.percentiles import percentile_name
 from core.periods import subtract
-from core.request import BAD_OUTCOMES, BLIND_TO_BROKEN_STREAMS, Measure, Outcome, cache_base, urgency
+from core.request import (
+    BAD_OUTCOMES,
+    BLIND_TO_BROKEN_STREAMS,
+    DEGRADED_TIER,
+    Measure,
+    Outcome,
+    cache_base,
+    urgency,
+)
 from core.selection import Selection
 from core.time import Period, epoch_us, from_epoch_us
 from sla.evaluation import Evaluation
@@ -55,6 +63,7 @@ _COUNTS = {
     "cache_hits": IS_CACHE_HIT,
     "metered": IS_METERED,
     "lone_streams": "empty(inner_layers) AND ifNull(streamed, true)",
+    "degraded": f"outcome = 'ok' AND fallback_tier = '{DEGRADED_TIER}'",
 }
 
 # Such as `p99`, with one value for each day: None where no request had one.
@@ -99,6 +108,8 @@ class ContractTraffic(BaseModel):
     silences: list[Period]
     # By dialect, the answers that rest alone on an emitter which can take a broken stream for one.
     unconfirmed_answers: dict[str, int] = {}
+    # Old answers that the gateway gave in place of backends that failed.
+    degraded_answers: int = 0
     queue_wait_ms: DailyPercentiles = {}
     ttft_ms: DailyPercentiles = {}
 
@@ -164,6 +175,7 @@ def read_traffic(
         priorities=priorities,
         silences=silences,
         unconfirmed_answers=dict(sorted((+unconfirmed).items())),
+        degraded_answers=sum(row["n_degraded"] for row in rows),
     ), by_import
 
 

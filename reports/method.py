@@ -1,5 +1,6 @@
 """The method in plain words, generated from the terms that the month was judged under."""
 
+from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
 
@@ -94,14 +95,20 @@ def reach(exclusion: Reach) -> str:
     return f"{covered}, for {listed(exclusion.objectives)} only" if exclusion.objectives else covered
 
 
-def evidence_notes(terms: Terms, traffic: ContractTraffic) -> list[str]:
-    if not any(objective.measure is Promise.UPTIME for objective in terms.objectives):
-        return []
-    return [
-        f"For {count(answers, 'answer')}, uptime rests on the word of {BLIND_TO_BROKEN_STREAMS[dialect]} "
-        "alone, which can record a stream that broke off as a success. The true figure may be lower."
-        for dialect, answers in traffic.unconfirmed_answers.items()
-    ]
+def evidence_notes(terms: Terms, traffic: ContractTraffic) -> Iterator[str]:
+    if traffic.degraded_answers:
+        yield (
+            f"{count(traffic.degraded_answers, 'request')} got an old answer from the gateway’s cache, as "
+            "the backends failed. The traffic figures and percentiles show such a request as answered, but "
+            "it is not good for any objective."
+        )
+    if any(objective.measure is Promise.UPTIME for objective in terms.objectives):
+        for dialect, answers in traffic.unconfirmed_answers.items():
+            yield (
+                f"For {count(answers, 'answer')}, uptime rests on the word of "
+                f"{BLIND_TO_BROKEN_STREAMS[dialect]} alone, which can record a stream that broke off as a "
+                "success. The true figure may be lower."
+            )
 
 
 def general_method(terms: Terms) -> list[tuple[str, str]]:
@@ -110,8 +117,7 @@ def general_method(terms: Terms) -> list[tuple[str, str]]:
         (
             "Scope",
             f"The contract covers {scope}. A request belongs to the moment at which it ended, and "
-            "counts once however often it was retried. An old answer that the gateway gave because its "
-            f"backends failed is never good. Days and times are those of {terms.timezone}.",
+            f"counts once however often it was retried. Days and times are those of {terms.timezone}.",
         ),
         (
             "Verdict",

@@ -72,11 +72,12 @@ def test_a_route_with_no_scaling_key_and_no_report_has_a_number_and_a_reason(api
         (RATE | {"max_replicas": 5}, {"arrivals": 9000}, 5),
         (RATE | {"min_replicas": 3}, {}, 3),
         # 10 a second of 3 s each fill 30 slots, and a replica is filled to 6 of its 8.
-        ({}, {"arrivals": 600, "served": 100, "answer_s": 3}, 5),
+        ({}, {"arrivals": 600, "answer_s": 3}, 5),
         # The same in an outage, by the last known time.
         ({}, {"arrivals": 600, "refused": 600, "answer_s": 3}, 5),
         # With no answer yet, a queue that has stood for 2 s counts as a thirtieth of its length.
         ({}, {"arrivals": 308, "running": 8, "waiting": 300}, 3),
+        ({}, {"arrivals": 9000, "running": 8, "waiting": 9000}, 4),
         ({}, {"arrivals": 9000, "slots": None}, 1),
     ],
 )
@@ -88,7 +89,7 @@ def test_the_number_follows_the_load(run, scaling, load, replicas):
     ("load", "replicas", "reason"),
     [
         (
-            {"demand": {"arrivals": 3, "served": 2, "answer_s": 2, "running": 1}},
+            {"demand": {"arrivals": 3, "answer_s": 2, "running": 1}},
             1,
             "0.05 requests a second at 2 seconds each fill 0.1 slots. "
             "That needs 1 replica of 1 slot, filled to 75% at most.",
@@ -96,12 +97,12 @@ def test_the_number_follows_the_load(run, scaling, load, replicas):
         (
             {"demand": {"arrivals": 3, "running": 1}, "waiting": 2},
             1,
-            "The backends have 1 request now. That needs 1 replica of 1 slot.",
+            "The first tier has 1 request now. That needs 1 replica of 1 slot.",
         ),
         (
-            {"demand": {"arrivals": 6, "served": 1, "answer_s": 1, "running": 5}},
+            {"demand": {"arrivals": 6, "answer_s": 1, "running": 5}},
             5,
-            "The backends have 5 requests now. That needs 5 replicas of 1 slot.",
+            "The first tier has 5 requests now. That needs 5 replicas of 1 slot.",
         ),
     ],
 )
@@ -114,7 +115,7 @@ def test_a_slot_in_use_asks_for_no_spare_and_the_reason_adds_up(api, load, repli
 
 
 def test_the_number_does_not_fall_while_requests_come_that_nothing_has_timed(run):
-    run(0, {}, arrivals=600, served=600, answer_s=3)
+    run(0, {}, arrivals=600, answer_s=3)
 
     assert (run(900, {}, arrivals=600), run(305, {})) == (5, 1)
 
@@ -140,7 +141,7 @@ def test_the_load_of_several_gateways_adds_up(api):
 
 
 def test_an_idle_gateways_slots_do_not_hide_that_another_is_full(api):
-    tell(api, report(1, demand={"arrivals": 600, "served": 100, "answer_s": 3}))
+    tell(api, report(1, demand={"arrivals": 600, "answer_s": 3}))
     tell(api, report(2))
 
     assert scaling_of(api)["chat"]["desired_replicas"] == 5
@@ -243,10 +244,11 @@ def test_a_missed_target_adds_a_quarter_at_a_time_up_to_the_maximum(run):
     assert [run(seconds, TARGET, **slow) for seconds in (0, 355, 5, 360, 360, 360)] == [5, 5, 7, 9, 12, 12]
 
 
-def test_replicas_for_a_target_go_one_at_a_time_once_it_is_met(run):
-    run(360, TARGET, arrivals=960, timed=960, late=500)
+def test_replicas_for_a_target_go_a_quarter_at_a_time_once_it_is_met(run):
+    run(1440, TARGET, arrivals=960, timed=960, late=500)
 
-    assert [run(300, TARGET, arrivals=960, timed=960) for _ in range(5)] == [7, 6, 5, 4, 4]
+    # Four are for the load, and eight were added.
+    assert [run(300, TARGET, arrivals=960, timed=960) for _ in range(7)] == [12, 10, 8, 7, 6, 5, 4]
 
 
 def test_replicas_are_asked_for_ahead_of_a_busy_time_even_from_zero(run):
@@ -320,7 +322,7 @@ def test_refused_and_waiting_requests_are_demand_and_a_key_over_its_limit_is_not
 
     demand = report_of(running).routes[0].demand
 
-    counts = {"arrivals": 5, "refused": 2, "served": 1, "running": 1, "timed": 3, "late": 2}
+    counts = {"arrivals": 5, "refused": 2, "running": 1, "timed": 3, "late": 2}
     assert demand.model_dump(include=set(counts)) == counts
 
 
@@ -332,7 +334,7 @@ def test_a_request_is_late_by_its_own_target_and_only_if_it_matches(serve, engin
 
     demand = report_of(running).routes[0].demand
 
-    assert (demand.served, demand.timed, demand.late) == (3, 1, 1)
+    assert (bool(demand.answer_s), demand.timed, demand.late) == (True, 1, 1)
 
 
 def test_demand_is_of_the_last_minute_and_an_answer_that_needed_no_backend_is_none(serve, engines):
@@ -347,7 +349,7 @@ def test_demand_is_of_the_last_minute_and_an_answer_that_needed_no_backend_is_no
 
     demand = meter.read(["chat"])["chat"]
 
-    assert (demand.arrivals, demand.window_s, demand.idle_s, demand.served) == (2, 60, 5, 0)
+    assert (demand.arrivals, demand.window_s, demand.idle_s, demand.answer_s) == (2, 60, 5, None)
 
 
 def test_answers_that_time_out_or_fail_do_not_make_the_work_look_smaller(serve, engines):
@@ -366,7 +368,8 @@ def test_answers_that_time_out_or_fail_do_not_make_the_work_look_smaller(serve, 
     assert answer_s_after((Outcome.ERROR, 1)) is None
     assert answer_s_after((Outcome.OK, 1), (Outcome.OK, 3)) == 2
     assert answer_s_after((Outcome.ERROR, 0.1), (Outcome.TIMEOUT, 0.5)) == 2
-    assert answer_s_after((Outcome.OK, 1), (Outcome.TIMEOUT, 7)) == 4
+    assert answer_s_after((Outcome.OK, 1), (Outcome.TIMEOUT, 2)) == 1.5
+    assert answer_s_after((Outcome.TIMEOUT, 120)) == 2
 
 
 def warm(running, *times):

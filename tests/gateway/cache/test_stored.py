@@ -93,3 +93,5 @@ def test_stats_and_contracts_count_each_cached_answer_once_and_as_what_it_is(wor
         each["name"]: (each["after"]["good"], each["after"]["counted"]) for each in budget["objectives"]
     }
     assert counts == {"plain": (4, 5), "strict": (4, 5), "strictest": (4, 5)}
+    (note,) = server.http.get(f"/api/v1/statements/all/{budget['month']}").json()["notes"]
+    assert note.startswith("1 request got an old answer")
