@@ -15,6 +15,12 @@ from routing.policy import PARTS, Policy
 MATERIAL = 0.01
 _CLEARLY = 0.1
 _MAX_NAMED = 6
+_FIGURES = {
+    "on_time": "the on-time share",
+    "rejected": "the rejected share",
+    "ttft_ms.p95": "P95 TTFT",
+    "e2e_ms.p95": "P95 end-to-end time",
+}
 
 
 def merit(result: PolicyResult) -> float:
@@ -23,16 +29,24 @@ def merit(result: PolicyResult) -> float:
 
 
 def best_policy(results: Sequence[PolicyResult]) -> PolicyResult:
-    """Of those that breach nothing that today's, the first, keeps: the fewest breaches, then the most merit.
+    """Of those that breach nothing that today's, the first, keeps: the fewest breaches, then the fewest
+    objectives that are only narrowly met, then the most merit.
 
     A near tie goes to one that serves the middle priorities clearly better, and else to the earlier, which is
     the simpler.
     """
     harmless = [result for result in results if result.breached <= results[0].breached]
-    fewest = min(len(result.breached) for result in harmless)
-    leaders = [result for result in harmless if len(result.breached) == fewest]
+    risks = [(len(result.breached), len(result.narrow)) for result in harmless]
+    leaders = [result for result, risk in zip(harmless, risks, strict=True) if risk == min(risks)]
     tied = [result for result in leaders if merit(result) > max(map(merit, leaders)) - MATERIAL]
     return next(result for result in tied if _middle_share(result) > max(map(_middle_share, tied)) - _CLEARLY)
+
+
+def best_placement(results: Sequence[PolicyResult]) -> PolicyResult:
+    """The one that gets the most done in time, for whomever: an order can then give that to the urgent."""
+    most = max(result.overall.on_time or 0 for result in results)
+    tied = [result for result in results if (result.overall.on_time or 0) > most - MATERIAL]
+    return best_policy(tied)
 
 
 def _middle(result: PolicyResult) -> dict[str, ReplayFigures]:
@@ -52,7 +66,30 @@ def has_trouble(result: PolicyResult) -> bool:
     return bool(result.breached) if result.contracts else min(shares, default=1) < 1 - MATERIAL
 
 
-def recommend(results: Sequence[PolicyResult], capacity: Capacity | None, urgent: Match) -> Recommendation:
+def recommend(
+    results: Sequence[PolicyResult],
+    capacity: Capacity | None,
+    urgent: Match,
+    fidelity: Fidelity,
+    what_if: str,
+) -> Recommendation:
+    advice = _choose(results, capacity, urgent)
+    gap = fidelity.unexplained
+    if gap and advice.action == "keep":
+        # A replay that lacks the trouble can show no cure for it, and is no all-clear.
+        advice.headline, advice.reasons = "No policy can be advised from this replay.", []
+    if what_if:
+        advice.headline = f"With {what_if}, {advice.headline[0].lower()}{advice.headline[1:]}"
+    if gap:
+        show = _duration if "_ms" in gap.figure else _share
+        advice.headline = (
+            f"The replay does not explain the record: {_FIGURES[gap.figure]} was {show(gap.recorded)}, "
+            f"and replays as {show(gap.replayed)}. {advice.headline}"
+        )
+    return advice
+
+
+def _choose(results: Sequence[PolicyResult], capacity: Capacity | None, urgent: Match) -> Recommendation:
     today, best = results[0], best_policy(results)
     more = capacity if capacity and capacity.replicas > capacity.replicas_now else None
     # A policy that only softens the breaches gives way to replicas that would end some.
@@ -76,6 +113,7 @@ def recommend(results: Sequence[PolicyResult], capacity: Capacity | None, urgent
         reasons.append(f"Breached {beyond}: {_listed(today, today.breached)}.")
     elif any(verdict.status == "met" for verdict in today.contracts):
         reasons.append("Every objective with requests in this range is met in the replay.")
+    reasons += _close_calls(today)
     headline = "Keep today's policy. No policy that was replayed does clearly better."
     return Recommendation(action="keep", policy=today.policy, headline=headline, reasons=reasons)
 
@@ -132,20 +170,31 @@ def _effects(today: PolicyResult, changed: PolicyResult, urgent: Match) -> Itera
         yield f"No longer breached: {_listed(changed, saved, today)}."
     if changed.breached:
         yield f"Still breached: {_listed(changed, changed.breached, today)}."
+    if safer := today.narrow - changed.narrow - changed.breached:
+        yield f"Met with room, where today's policy only just meets it: {_listed(changed, safer)}."
+    yield from _close_calls(changed)
     if changed.hedges:
         yield f"Hedging takes {changed.extra_compute or 0:.1%} more compute."
     if today.cost and changed.cost and abs(changed.cost / today.cost - 1) > MATERIAL:
-        yield f"The cost over this range goes from {today.cost:,.2f} to {changed.cost:,.2f}."
+        was, now = f"{today.cost:,.2f}", f"{changed.cost:,.2f}"
+        if was != now:
+            yield f"The cost over this range goes from {was} to {now}."
+
+
+def _close_calls(result: PolicyResult) -> Iterator[str]:
+    if result.narrow:
+        yield f"Met only within the replay's own error: {_listed(result, result.narrow)}."
 
 
 def _change(before: ReplayFigures, after: ReplayFigures) -> str:
     name, measure = ("TTFT", "ttft_ms") if before.ttft_ms.count else ("end-to-end time", "e2e_ms")
-    was, now = (_duration(getattr(figures, measure).p99) for figures in (before, after))
-    text = f"P99 {name} goes from {was} to {now}"
-    text += f", the on-time share from {_share(before.on_time)} to {_share(after.on_time)}"
-    if before.rejected or after.rejected:
-        text += f", the rejected share from {_share(before.rejected)} to {_share(after.rejected)}"
-    return text
+    figures = {
+        f"P99 {name}": [_duration(getattr(each, measure).p99) for each in (before, after)],
+        "the on-time share": [_share(before.on_time), _share(after.on_time)],
+        "the rejected share": [_share(before.rejected), _share(after.rejected)],
+    }
+    changes = [f"{figure} from {was} to {now}" for figure, (was, now) in figures.items() if was != now]
+    return ", ".join(changes).replace(" from ", " goes from ", 1) or "no change"
 
 
 def _standing(figures: ReplayFigures) -> str:
@@ -153,14 +202,12 @@ def _standing(figures: ReplayFigures) -> str:
 
 
 def _listed(result: Judged, labels: set[str], before: PolicyResult | None = None) -> str:
-    earlier = (
-        {verdict.label: f"from {_attained(verdict)} to " for verdict in before.contracts} if before else {}
-    )
-    named = [
-        f"{verdict.label} ({earlier.get(verdict.label, '')}{_attained(verdict)}, target {verdict.target:g}%)"
-        for verdict in result.contracts
-        if verdict.label in labels
-    ]
+    earlier = {verdict.label: _attained(verdict) for verdict in before.contracts} if before else {}
+    named = []
+    for verdict in (each for each in result.contracts if each.label in labels):
+        now = _attained(verdict)
+        change = now if (was := earlier.get(verdict.label, now)) == now else f"from {was} to {now}"
+        named.append(f"{verdict.label} ({change}, target {verdict.target:g}%)")
     rest = f"; and {len(named) - _MAX_NAMED} more" if len(named) > _MAX_NAMED else ""
     return "; ".join(named[:_MAX_NAMED]) + rest
 

@@ -14,7 +14,7 @@ from planning.figures import Scorer, percentiles
 from planning.fleet import Pool
 from planning.simulator.replay import Conditions, replay
 from planning.traffic import Column, Traffic
-from planning.verdicts import judge, ttft_targets_s
+from planning.verdicts import judge_replay, ttft_targets_s
 from planning.workload import Workload
 from routing.policy import Policy, Tuning
 from routing.router import Router
@@ -96,7 +96,7 @@ class Bench:
         result = PolicyResult(
             **dict(self.scorer.score(served, totals.duration_s, totals.cost)),
             policy=policy.name,
-            contracts=judge(self._contracts, self.traffic, served),
+            contracts=judge_replay(self._contracts, self.traffic, served, self.workload.favoured),
             cost=totals.cost,
             utilisation=totals.primary_slot_s / slots / totals.duration_s if totals.duration_s else None,
             hedges=totals.hedges,

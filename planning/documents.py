@@ -59,6 +59,10 @@ class Judged(Breakdown):
     def breached(self) -> set[str]:
         return {verdict.label for verdict in self.contracts if verdict.status == "breached"}
 
+    @property
+    def narrow(self) -> set[str]:
+        return {verdict.label for verdict in self.contracts if verdict.narrow}
+
 
 class PolicyResult(Judged):
     policy: str
@@ -103,6 +107,8 @@ class Replayed(BaseModel):
     estimate: Literal[True] = True
     period: Period
     requests: int
+    # The gateway's route that was chosen from several, in words. Empty if there was no choice.
+    route: str
     pools: list[PoolSettings]
     tuning: Tuning
     seed: int

@@ -1,5 +1,7 @@
 """How closely a replay of today's set-up matches what was recorded."""
 
+from dataclasses import replace
+
 import numpy as np
 from pydantic import BaseModel
 
@@ -11,6 +13,11 @@ TOLERANCE = 0.15
 SHARE_TOLERANCE = 0.03
 # Differences of less than this say nothing about a queue.
 _FLOOR_S = 0.05
+# A replay whose P95 is far off, and quicker than the record's by more than this, has missed some trouble.
+_MUCH_QUICKER_MS = 500
+# The longest waits of n requests are luck, by about this over the root of n: 16 may well wait twice as long.
+_LUCK = 4
+_DECIDING = ("on_time", "rejected", "ttft_ms.p95", "e2e_ms.p95")
 
 
 class Gap(BaseModel):
@@ -27,6 +34,16 @@ class Fidelity(BaseModel):
     # None when the record has no durations to compare with.
     close: bool | None
     gaps: list[Gap]
+
+    @property
+    def unexplained(self) -> Gap | None:
+        """The first figure that the replay makes out to be much better than it was."""
+        far = {gap.figure: gap for gap in self.gaps if not gap.close}
+        for gap in (far[figure] for figure in _DECIDING if figure in far):
+            lower = 0 if gap.replayed is None else gap.recorded - gap.replayed
+            if {"on_time": -lower, "rejected": lower}.get(gap.figure, lower - _MUCH_QUICKER_MS) > 0:
+                return gap
+        return None
 
 
 def fidelity(policy: str, recorded: ReplayFigures, replayed: ReplayFigures) -> Fidelity:
@@ -46,8 +63,19 @@ def fidelity(policy: str, recorded: ReplayFigures, replayed: ReplayFigures) -> F
         was, now = getattr(recorded, share), getattr(replayed, share)
         close = abs(now - was) <= SHARE_TOLERANCE
         gaps.append(Gap(figure=share, recorded=was, replayed=now, error=now - was, close=close))
-    deciding = (gap for gap in gaps if not gap.figure.endswith(("p50", "p99")) and "queue" not in gap.figure)
-    return Fidelity(policy=policy, close=all(gap.close for gap in deciding), gaps=gaps)
+    return Fidelity(policy=policy, close=all(gap.close for gap in gaps if gap.figure in _DECIDING), gaps=gaps)
+
+
+def at_worst(replayed: Served, favoured: Column) -> Served:
+    """A replay's times at the slow end of its own error."""
+    alike = np.where(favoured, favoured.sum(), (~favoured).sum())
+    unlucky_s = np.nan_to_num(replayed.queue_wait_s) * _LUCK / np.sqrt(alike)
+    return replace(
+        replayed,
+        queue_wait_s=replayed.queue_wait_s * (1 + TOLERANCE) + unlucky_s,
+        ttft_s=replayed.ttft_s * (1 + TOLERANCE) + unlucky_s,
+        e2e_s=replayed.e2e_s * (1 + TOLERANCE) + unlucky_s,
+    )
 
 
 def distance(recorded: Served, replayed: Served, favoured: Column) -> float:

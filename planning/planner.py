@@ -17,11 +17,13 @@ from planning.documents import ReplayQuestion, RoutingPlan, SizePlan, SizePlanFo
 from planning.fleet import Fleet
 from planning.history import MINUTE, hourly_steps, worst_stretch
 from planning.queries.workload import Extent, read_extent, read_minutes, read_workload
+from planning.routes import Route, routes_by_trouble
 from planning.settings import PlanningSettings
 from planning.sizing import Load, Sizing, parse_load, size
 from planning.study import Study
 from planning.traffic import Traffic
 from planning.workload import MAX_REQUESTS
+from sla.contract import Contract
 from sla.terms import Terms
 from store.clickhouse import Store
 from store.contracts import Contracts
@@ -39,8 +41,8 @@ class Planner:
     contracts: Contracts
     stitching: Stitching
     settings: Callable[[], PlanningSettings]
-    # The set-up of the gateway's route for these endpoints and priorities, if there is one.
-    gateway_fleet: Callable[[Collection[str], Collection[str]], Fleet | None] = lambda *_: None
+    # The set-up of the gateway's route for this endpoint and these priorities, if there is one.
+    gateway_fleet: Callable[[str, Collection[str]], Fleet | None] = lambda *_: None
     stakes: Callable[[], Sequence[Stake]] = tuple
 
     def __post_init__(self) -> None:
@@ -124,11 +126,20 @@ class Planner:
             deadlines_us = table["deadline_us"].fill_null(duration_us(question.deadline))
             table = table.set_column(table.column_names.index("deadline_us"), "deadline_us", deadlines_us)
         traffic = Traffic(table)
-        if traffic.is_gateways and not caller.scope:
-            fleet = _completed(
-                fleet, self.gateway_fleet(set(traffic.label("endpoint")), set(traffic.label("priority")))
+        named = [self.contracts.find(name, caller) for name in dict.fromkeys(question.contracts)]
+        routes = self._routes(traffic, fleet, named, period)
+        chosen = routes[0].name if len(routes) > 1 else ""
+        if chosen:
+            traffic = Traffic(traffic.table.filter(traffic.matching(routes[0].match)))
+            notes.append(
+                f"The gateway's routes are set up differently, so only {chosen} is replayed: it had the most "
+                f"late or rejected requests{' of those that the contracts use' * bool(named)}. To replay "
+                f"another, such as {routes[1].name}, choose its endpoint with --where endpoint=NAME."
             )
-        contracts = self._contracts(caller, question, traffic, period)
+        if routes and not caller.scope:
+            priorities = set(traffic.label("priority"))
+            fleet = _completed(fleet, self.gateway_fleet(routes[0].endpoints[0], priorities))
+        contracts = self._contracts(caller, named, traffic, period)
         if len(contracts) > MAX_CONTRACTS:
             notes.append(
                 f"Only the {MAX_CONTRACTS} busiest contracts are judged. Name others with --contract."
@@ -141,13 +152,27 @@ class Planner:
             () if caller.scope else self.stakes(),
         )
         study.notes += notes
+        study.route = chosen
         return study
 
+    def _routes(
+        self, traffic: Traffic, fleet: Fleet, named: Sequence[Contract], period: Period
+    ) -> list[Route]:
+        """The gateway's, the one to replay first. Pools that are described take every route's requests."""
+        if not traffic.is_gateways:
+            return []
+        routes = routes_by_trouble(
+            traffic,
+            lambda endpoint: self.gateway_fleet(endpoint, ()),
+            [each.amended_at(period.end - MICROSECOND).match for each in named],
+            fleet.tuning.ttft_target.total_seconds(),
+        )
+        return [] if len(routes) > 1 and fleet.pools and not _only_prices(fleet) else routes
+
     def _contracts(
-        self, caller: Caller, question: ReplayQuestion, traffic: Traffic, period: Period
+        self, caller: Caller, named: Sequence[Contract], traffic: Traffic, period: Period
     ) -> list[Terms]:
         """Those that are named, or else all that cover some of the requests, the busiest first."""
-        named = [self.contracts.find(name, caller) for name in dict.fromkeys(question.contracts)]
         last = period.end - MICROSECOND
         contracts = named or self.contracts.in_force_at(last, caller)
         requests = {each.name: int(traffic.matching(each.amended_at(last).match).sum()) for each in contracts}
@@ -162,11 +187,15 @@ class Planner:
         return [self.contracts.range_terms(contract, period) for contract in covering[: MAX_CONTRACTS + 1]]
 
 
+def _only_prices(fleet: Fleet) -> bool:
+    return len(fleet.pools) == 1 and fleet.pools[0].model_fields_set <= _NAME_AND_PRICES
+
+
 def _completed(fleet: Fleet, route: Fleet | None) -> Fleet:
     """With whatever it does not say from the gateway's route. A pool that gives only prices lends those."""
     if route is None:
         return fleet
     written = {name: getattr(fleet, name) for name in fleet.model_fields_set if getattr(fleet, name)}
-    if len(fleet.pools) == len(route.pools) == 1 and fleet.pools[0].model_fields_set <= _NAME_AND_PRICES:
+    if len(route.pools) == 1 and _only_prices(fleet):
         written["pools"] = (route.pools[0].model_copy(update=fleet.pools[0].model_dump(exclude_unset=True)),)
     return route.model_copy(update=written)

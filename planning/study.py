@@ -1,6 +1,6 @@
 """Answers a what-if question about one range of recorded traffic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from core.gateway_guidance import Stake
 from core.request import BAD_OUTCOMES
 from core.selection import suggestion
 from core.time import Period, format_duration
-from planning.advice import doubts, has_trouble, recommend, side_effects
+from planning.advice import best_placement, best_policy, doubts, has_trouble, recommend, side_effects
 from planning.bench import Allowance, Bench, Trial
 from planning.capacity import fewest_replicas, resized
 from planning.documents import (
@@ -30,7 +30,7 @@ from planning.sizing import parse_multiple
 from planning.traffic import Traffic
 from planning.verdicts import judge
 from planning.workload import default_urgent, with_burst
-from routing.policy import PLACEMENTS, Policy
+from routing.policy import EXTRAS, ORDERS, PLACEMENTS, Policy
 from sla.terms import Terms
 
 # How much closer to the record a policy must come to be taken for today's, over a plainer one.
@@ -53,6 +53,7 @@ class Study:
         self._tuning = self._fleet.tuning.model_copy(update={"urgent": urgent})
         fit = fit_fleet(traffic, self._fleet.pools)
         self.notes = fit.notes
+        self.route = ""
         self._recorded_pools = [_priced(pool, question.replica_cost) for pool in fit.pools]
         self._pool = _pool_to_resize(traffic, fit.pools, question.pool)
         self._pools = self._recorded_pools
@@ -82,25 +83,24 @@ class Study:
 
     def compare_policies(self) -> RoutingPlan:
         changes = self._question.policies or self._changes_that_matter()
-        today = self._today(replays_to_follow=len(changes) + 1)
-        policies = dict.fromkeys([today, *map(today.changed, changes)])
-        results = [self._run(policy, self._pools, today) for policy in policies]
+        today = self._today(replays_to_follow=len(changes) + 3)
+        policies = [today, *map(today.changed, changes)]
+        if not self._question.policies:
+            policies += self._combinations(today, changes)
+        results = [self._run(policy, self._pools, today) for policy in dict.fromkeys(policies)]
         capacity = None
         try:
             capacity = self._fewest(today, today) if has_trouble(results[0]) else None
         except TooLarge:
             self.notes.append("The range is too large to search for a number of replicas as well.")
         basis = self._basis(today)
-        recommendation = recommend(results, capacity, self._tuning.urgent)
+        recommendation = recommend(results, capacity, self._tuning.urgent, basis.fidelity, basis.what_if)
         recommendation.reasons += doubts(
             self._recorded,
             self._unstressed(today).result,
             basis.fidelity,
             is_gateways=self._bench.traffic.is_gateways,
         )
-        if basis.what_if:
-            headline = recommendation.headline
-            recommendation.headline = f"With {basis.what_if}, {headline[0].lower()}{headline[1:]}"
         return RoutingPlan(
             **dict(basis),
             recommendation=recommendation,
@@ -118,7 +118,9 @@ class Study:
 
     def _run(self, policy: Policy, pools: Sequence[Pool], today: Policy) -> PolicyResult:
         result = self._bench.run(policy, pools, self._conditions).result
-        changes = "+".join(part for part in policy.parts if part not in today.parts)
+        # A new order is named whole, since `aging` after `aging+fair` has no new part.
+        kept = set(today.parts) - set(ORDERS if policy.order != today.order else ())
+        changes = "+".join(part for part in policy.parts if part not in kept)
         return result.model_copy(update={"label": changes or "today"})
 
     def _fewest(self, policy: Policy, today: Policy) -> Capacity:
@@ -157,6 +159,17 @@ class Study:
             *["fallback"] * any(pool.tier for pool in self._pools),
         ]
 
+    def _combinations(self, today: Policy, changes: Sequence[str]) -> list[Policy]:
+        """The best order with the best placement, and those with the best extra."""
+
+        def best(kind: Collection[str], choose: Callable[[Sequence[PolicyResult]], PolicyResult]) -> Policy:
+            rivals = [today, *(today.changed(each) for each in changes if each.split("+")[-1] in kind)]
+            return Policy().changed(choose([self._run(each, self._pools, today) for each in rivals]).policy)
+
+        paired = replace(best(ORDERS, best_policy), placement=best(PLACEMENTS, best_placement).placement)
+        extras = best(EXTRAS, best_policy).extras - today.extras
+        return [paired, *map(paired.changed, extras)]
+
     def _has_choice(self) -> bool:
         return sum(pool.replicas for pool in self._pools if not pool.tier) > 1
 
@@ -172,6 +185,7 @@ class Study:
         return Replayed(
             period=self._period,
             requests=len(self._bench.traffic),
+            route=self.route,
             pools=[pool.described() for pool in self._pools],
             tuning=self._tuning,
             seed=self._question.seed,

@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from planning.counts import ReplayCounts, sized_for
+from planning.fidelity import at_worst
 from planning.traffic import Column, Served, Traffic
 from sla.evaluation import ObjectiveResult, ObjectiveStatus
 from sla.evaluator import evaluate
@@ -20,6 +21,8 @@ class ObjectiveVerdict(BaseModel):
     # In percent, after exclusions.
     target: float
     attainment: float | None
+    # Met in a replay, but breached within the replay's own error.
+    narrow: bool = False
 
     @property
     def label(self) -> str:
@@ -39,6 +42,15 @@ def judge(contracts: Sequence[Terms], traffic: Traffic, served: Served) -> list[
         for terms in contracts
         for result in _results(terms, counts)
     ]
+
+
+def judge_replay(
+    contracts: Sequence[Terms], traffic: Traffic, served: Served, favoured: Column
+) -> list[ObjectiveVerdict]:
+    verdicts = judge(contracts, traffic, served)
+    for verdict, slower in zip(verdicts, judge(contracts, traffic, at_worst(served, favoured)), strict=True):
+        verdict.narrow = (verdict.status, slower.status) == ("met", "breached")
+    return verdicts
 
 
 def _results(terms: Terms, counts: ReplayCounts) -> list[ObjectiveResult]:

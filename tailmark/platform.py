@@ -127,7 +127,7 @@ class Platform:
             contracts,
             stitcher,
             lambda: self.config.planning,
-            lambda endpoints, priorities: gateway_fleet(self.config.gateway, endpoints, priorities),
+            lambda endpoint, priorities: gateway_fleet(self.config.gateway, endpoint, priorities),
             lambda: stakes_now(self.budgets.standings.values(), clock()),
         )
         self.backends = Backends(store, clock, lambda: self.config.planning)

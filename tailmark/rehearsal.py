@@ -10,15 +10,13 @@ from planning.fleet import MAX_POOLS, MAX_REPLICAS, Fleet, PoolSettings
 from routing.policy import Policy
 
 
-def gateway_fleet(
-    settings: GatewaySettings, endpoints: Collection[str], priorities: Collection[str]
-) -> Fleet | None:
-    """None unless one route took all of these endpoints, or routes that differ only in their names did."""
+def gateway_fleet(settings: GatewaySettings, endpoint: str, priorities: Collection[str]) -> Fleet | None:
+    """The set-up of the route that takes this endpoint, if there is one."""
     by_name = {route.name: route for route in settings.routes}
-    routes = [route for name in endpoints if (route := by_name.get(name) or by_name.get(ANY_MODEL))]
-    if not routes or any(each.model_copy(update={"name": routes[0].name}) != routes[0] for each in routes):
+    route = by_name.get(endpoint) or by_name.get(ANY_MODEL)
+    if route is None:
         return None
-    route, backends = routes[0], {backend.name: backend for backend in settings.backends}
+    backends = {backend.name: backend for backend in settings.backends}
     groups: dict[tuple[int, str], list[BackendSettings]] = defaultdict(list)
     for tier, names in enumerate(route.tiers):
         for name in names:

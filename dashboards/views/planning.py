@@ -77,22 +77,21 @@ def _question() -> Json:
 def _show(view: View, plan: Json, replicas: int | None) -> None:
     recommendation, period = plan["recommendation"], plan["period"]
     since, until = (words.moment(period[edge], view.zone) for edge in ("start", "end"))
-    ui.heading(
-        "Recommendation", f"From a replay of {words.count(plan['requests'])} requests, {since} to {until}."
-    )
+    route = f" of the route {plan['route']}" if plan["route"] else ""
+    requests = f"{words.count(plan['requests'])} requests{route}"
+    ui.heading("Recommendation", f"From a replay of {requests}, {since} to {until}.")
     ui.notice(recommendation["headline"], "warn" if plan["fidelity"]["close"] is False else "good")
     for reason in recommendation["reasons"]:
         ui.note(words.without_flags(reason))
 
     def named(result: Json) -> str:
-        return f"{result['label']}, with {replicas} replicas" if replicas else str(result["label"])
+        name: str = result["policy"] + " (today)" * (result["label"] == "today")
+        return f"{name}, with {replicas} replicas" if replicas else name
 
     results = {named(result): result for result in plan["policies"]}
     if (capacity := plan["capacity"]) and capacity["replicas"] > capacity["replicas_now"]:
         results[f"{capacity['replicas']} replicas"] = capacity["result"]
-    ui.heading(
-        "Policies", f"Each is a change to today’s, {plan['fidelity']['policy']}, on the same requests."
-    )
+    ui.heading("Policies", "Each is written whole, as a route takes it, and replayed on the same requests.")
     plots.show(_first_token_figure(results), "planning-first-token")
     ui.table([_policy_row(name, result) for name, result in results.items()])
     _details(
@@ -123,6 +122,7 @@ def _policy_row(name: str, result: Json) -> dict[str, ui.Cell]:
     return {
         "Policy": name,
         "Objectives": ui.Badge(f"{breached} breached", "bad") if breached else kept,
+        "Urgent on time": words.share(result["urgent"] and result["urgent"]["on_time"]),
         **_figure_cells(overall),
         "Answers/s": words.number(overall["answered_per_s"]),
         "Fairness": words.number(result["fairness"]),

@@ -106,8 +106,10 @@ def print_routing(plan: Document, breakdowns: Sequence[str]) -> None:
 
 def _named_results(plan: Document) -> dict[str, Document]:
     results = {"as recorded": plan["recorded"]} if plan["fidelity"]["close"] is not None else {}
-    names = {"today": "today's policy" if plan["what_if"] else "today"}
-    results |= {names.get(result["label"], result["label"]): result for result in plan["policies"]}
+    # Whole policies, so that a row's name can be pasted into a route.
+    today, *others = plan["policies"]
+    results[f"{today['policy']} (today)"] = today
+    results |= {result["policy"]: result for result in others}
     capacity = plan["capacity"]
     if capacity and capacity["replicas"] > capacity["replicas_now"]:
         results[f"{capacity['replicas']} replicas"] = capacity["result"]
@@ -121,6 +123,7 @@ def _print_overview(results: dict[str, Document]) -> None:
         cost = overall["cost_per_on_time"]
         return {
             **dict(zip(["on time", "missed", "rejected"], _shares(overall), strict=True)),
+            "urgent\non time": percent(urgent and urgent["on_time"], 1),
             "TTFT\nP99, s": _seconds(overall["ttft_ms"]["p99"]),
             "urgent\nP99, s": _seconds(urgent and urgent["ttft_ms"]["p99"]),
             "answers\nper s": number(overall["answered_per_s"], 2),
@@ -139,7 +142,10 @@ def _print_overview(results: dict[str, Document]) -> None:
 
 def _print_range(basis: Document) -> None:
     what_if = f", as if with {basis['what_if']}" if basis["what_if"] else ""
-    _say(f"Estimate from a replay of {basis['requests']:,} requests, {_period(basis['period'])}{what_if}.")
+    requests = f"{basis['requests']:,} requests" + (
+        f" of the route {basis['route']}" if basis["route"] else ""
+    )
+    _say(f"Estimate from a replay of {requests}, {_period(basis['period'])}{what_if}.")
 
 
 def _print_basis(basis: Document) -> None:

@@ -16,14 +16,17 @@ def test_a_replay_of_the_range_in_view_gives_its_recommendation(visitor, store):
 
     assert "Serve the most urgent requests first" in visitor.text()
     assert "Close to the record" in visitor.text()
-    assert [row["Policy"] for row in visitor.table()][:2] == ["today", "priority"]
+    assert [row["Policy"] for row in visitor.table()][:2] == [
+        "fcfs+shared-queue (today)",
+        "priority+shared-queue",
+    ]
     assert " --" not in visitor.text()
 
     visitor.main.get_by_text("Policies, replicas and stress").click()
     visitor.fill("Replicas", "6")
     assert "Recommendation" not in visitor.text()
     visitor.press("Replay")
-    assert visitor.table()[0]["Policy"] == "today, with 6 replicas"
+    assert visitor.table()[0]["Policy"] == "fcfs+shared-queue (today), with 6 replicas"
 
 
 def test_a_typed_load_is_carried_by_a_link_and_sized(visitor):

@@ -93,6 +93,71 @@ def test_of_two_cures_for_the_urgent_the_one_that_spares_the_middle_priority_is_
     assert any(reason.startswith("Of those, P1:") for reason in advice.reasons)
 
 
+def test_the_best_order_is_also_tried_with_the_best_placement():
+    """Two single slots get 2.5 s of work a second. Only dropping the hopeless saves any of the bulk."""
+    usual = {"service": "tailmark-gateway", "queue_wait_ms": 0, "ttft_ms": 100, "e2e_ms": 1000}
+    rows = [
+        request(
+            NOON + timedelta(seconds=0.4 * number),
+            priority="P2" if number % 3 else "P0",
+            deadline_ms=6000 if number % 3 else 2500,
+            output_tokens=91,
+            **usual,
+        )
+        for number in range(300)
+    ]
+    pool = {
+        "name": "a",
+        "replicas": 2,
+        "slots": 1,
+        "overhead": "100ms",
+        "prefill_tps": 1e9,
+        "decode_tps": 100,
+    }
+    question = ReplayQuestion(fleet={"pools": [pool], "today": "round-robin"})
+
+    plan = Study(Traffic(span_table(rows)), HOUR, [], question).compare_policies()
+
+    assert plan.recommendation.policy == "priority+deadline-aware"
+    advised = next(each for each in plan.policies if each.policy == plan.recommendation.policy)
+    assert (advised.overall.on_time, advised.urgent.on_time) == pytest.approx((2 / 2.5, 1), abs=0.05)
+
+
+def test_an_order_that_only_drops_a_part_of_todays_is_a_change():
+    question = ReplayQuestion(fleet={"today": "priority+fair"}, policies=("priority",))
+
+    plan = Study(flooded(), HOUR, [], question).compare_policies()
+
+    assert [each.label for each in plan.policies] == ["today", "priority"]
+
+
+def test_a_figure_that_stays_the_same_is_not_called_a_change():
+    advice = (
+        Study(flooded(), HOUR, [], ReplayQuestion(policies=("priority",))).compare_policies().recommendation
+    )
+
+    assert "P99 TTFT goes from" in advice.reasons[0]
+    assert "on-time share" not in " ".join(advice.reasons)
+
+
+def test_a_replay_that_lacks_the_records_trouble_is_no_all_clear():
+    """One answer in four was late, though each had the fleet to itself."""
+    rows = [
+        request(NOON + timedelta(seconds=10 * number), deadline_ms=2000, e2e_ms=e2e_ms, output_tokens=11)
+        for number, e2e_ms in enumerate([200, 200, 200, 3000] * 10)
+    ]
+    pool = {"name": "a", "slots": 4, "overhead": "100ms", "prefill_tps": 1e9, "decode_tps": 100}
+
+    plan = Study(
+        Traffic(span_table(rows)), HOUR, [], ReplayQuestion(fleet={"pools": [pool]})
+    ).compare_policies()
+
+    assert plan.recommendation.headline == (
+        "The replay does not explain the record: the on-time share was 75.00%, and replays as 100%. "
+        "No policy can be advised from this replay."
+    )
+
+
 def test_advice_on_a_what_if_says_so_first():
     advice = Study(flooded(), HOUR, [], ReplayQuestion(replicas=9)).compare_policies().recommendation
 

@@ -94,6 +94,7 @@ def test_the_demos_starved_chat_gets_a_plain_recommendation(api, demo, capsys):
     print_routing(plan, ["priority"])
     printed = capsys.readouterr().out
     assert "Recommendation: Serve the most urgent requests first" in printed
+    assert all(f"\n{result['policy']} " in printed for result in plan["policies"])
     assert "gateway cannot run preempt. The best that it can is priority+" in " ".join(printed.split())
 
 
@@ -154,7 +155,8 @@ def test_a_fleet_that_is_unlike_the_record_is_flagged(api, demo, capsys):
     print_routing(plan, [])
     assert plan["fidelity"]["close"] is False
     said = " ".join(capsys.readouterr().out.split())
-    assert "take this as a hint only" in said
+    assert "Recommendation: The replay does not explain the record" in said
+    assert "Keep today's policy" not in said
     assert "Breached in the record but not in a replay" in said
 
 
