@@ -1,6 +1,8 @@
 """Prints plans for people."""
 
+import math
 import shutil
+import sys
 import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +12,8 @@ from tailmark.cli.output import UNKNOWN, number, percent, print_table, printable
 Document = dict[str, Any]
 
 BREAKDOWNS = ("priority", "request_class", "tenant", "deadline", "prompt_size")
+# Between two columns of a table.
+_GAP = 3
 _WAYS = {
     "fixed": "fixed at the peak",
     "autoscaled": "autoscaled",
@@ -81,7 +85,6 @@ def print_routing(plan: Document, breakdowns: Sequence[str]) -> None:
     for reason in recommendation["reasons"]:
         _say(reason, "  - ")
     results = _named_results(plan)
-    print()
     _print_overview(results)
     for breakdown in breakdowns:
         rows = [
@@ -133,11 +136,24 @@ def _print_overview(results: dict[str, Document]) -> None:
         }
 
     rows = {name: cells(result) for name, result in results.items()}
-    columns = [
-        column for column in next(iter(rows.values())) if any(row[column] != UNKNOWN for row in rows.values())
-    ]
-    table = [[name, *(row[column] for column in columns)] for name, row in rows.items()]
-    print_table(["policy", *columns], table, numeric=columns)
+    # A narrow terminal gets several tables, since a policy that is folded or cut cannot be pasted.
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    tables: list[list[str]] = []
+    used = math.inf
+    for column in next(iter(rows.values())):
+        values = [row[column] for row in rows.values()]
+        if set(values) == {UNKNOWN}:
+            continue
+        needed = _GAP + max(map(len, [*column.splitlines(), *values]))
+        if not tables or used + needed > width:
+            tables.append([])
+            used = max(map(len, rows))
+        tables[-1].append(column)
+        used += needed
+    for columns in tables:
+        print()
+        table = [[name, *(row[column] for column in columns)] for name, row in rows.items()]
+        print_table(["policy", *columns], table, numeric=columns)
 
 
 def _print_range(basis: Document) -> None:

@@ -98,6 +98,18 @@ def test_the_demos_starved_chat_gets_a_plain_recommendation(api, demo, capsys):
     assert "gateway cannot run preempt. The best that it can is priority+" in " ".join(printed.split())
 
 
+def test_a_narrow_terminal_gets_whole_policies_and_every_column(api, demo, capsys, monkeypatch):
+    plan = ask(api, "routing", STARVED, policies=["headroom"], fleet={"today": "priority+least-loaded"})
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+
+    print_routing(plan, [])
+
+    printed = capsys.readouterr().out
+    assert printed.count("\npriority+least-loaded+headroom ") == 2
+    assert all(column in printed for column in ("rejected", "fairness", "objectives"))
+
+
 def test_with_no_range_the_worst_hours_are_replayed(api, demo):
     period = ask(api, "routing", policies=["fcfs"], fleet={"today": "fcfs"}, replicas=9)["period"]
 
