@@ -82,18 +82,17 @@ class DemandMeter:
         in_first_tier = (each for each in self._open if each.attempts and not each.attempts[-1].tier)
         started = map(self._route_of, in_first_tier)
         running = Counter(route.settings.name for route in started if route)
-        return {
-            name: Demand.model_validate(
-                (sums := tally.sums(now_s))
-                | {
-                    "answer_s": tally.answer_s(sums),
-                    "window_s": min(max(now_s - self._started_s, 1), DEMAND_WINDOW_S),
-                    "running": running[name],
-                    "idle_s": None if tally.last_busy_s is None else now_s - tally.last_busy_s,
-                }
-            )
-            for name, tally in self._tallies.items()
+        return {name: self._demand(tally, running[name], now_s) for name, tally in self._tallies.items()}
+
+    def _demand(self, tally: _Tally, running: int, now_s: float) -> Demand:
+        sums = tally.sums(now_s)
+        others = {
+            "answer_s": tally.answer_s(sums),
+            "window_s": min(max(now_s - self._started_s, 1), DEMAND_WINDOW_S),
+            "running": running,
+            "idle_s": None if tally.last_busy_s is None else now_s - tally.last_busy_s,
         }
+        return Demand.model_validate(sums | others)
 
     def _ended(self, record: RequestRecord, route: LiveRoute) -> None:
         now_s, tally = self._now_s(), self._tally(route.settings.name)

@@ -39,6 +39,7 @@ from store.sql import (
     HAS_DEADLINE,
     IS_CACHE_HIT,
     IS_METERED,
+    IS_OK,
     IS_ON_TIME,
     KNOWS_CACHE,
     MEASURES,
@@ -63,7 +64,7 @@ _COUNTS = {
     "cache_hits": IS_CACHE_HIT,
     "metered": IS_METERED,
     "lone_streams": "empty(inner_layers) AND ifNull(streamed, true)",
-    "degraded": f"outcome = 'ok' AND fallback_tier = '{DEGRADED_TIER}'",
+    "degraded": f"{IS_OK} AND fallback_tier = '{DEGRADED_TIER}'",
 }
 
 # Such as `p99`, with one value for each day: None where no request had one.

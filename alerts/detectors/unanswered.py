@@ -80,7 +80,8 @@ class Unanswered:
         )
         answered = fresh - fresh_unanswered
         recovered = answered > _ANSWERED_TO_RECOVER * (fresh - fresh_throttled)
-        collapsed = self._has_collapsed(tally, ends_us) & ~recovered
+        in_window = tally.between(ends_us - window_us, ends_us)
+        collapsed = self._has_collapsed(tally, ends_us, in_window) & ~recovered
         verdicts = np.select(
             [
                 (breached | collapsed) & (fresh > 0),
@@ -99,7 +100,7 @@ class Unanswered:
                     f"in the last {format_duration(settings.window / _FRESH)}"
                 )
             if not breached[index]:
-                requests, unanswered = map(int, tally.between(ends_us - window_us, ends_us)[:2, index])
+                requests, unanswered = map(int, in_window[:2, index])
                 return AlertFinding(
                     summary=f"Almost nothing succeeds for {spell(labels)}: {requests - unanswered:,} of "
                     f"{requests:,} requests in the last {format_duration(settings.window)} were answered",
@@ -117,11 +118,11 @@ class Unanswered:
             self._policy, labels, where, verdicts, describe, (_UNANSWERED,), tolerated=tolerated
         )
 
-    def _has_collapsed(self, tally: GroupTally, ends_us: Integers) -> Flags:
+    def _has_collapsed(self, tally: GroupTally, ends_us: Integers, in_window: Integers) -> Flags:
         """The answers have dwindled, as they do not under a caller's flood, and no error rate shows it."""
         window_us = duration_us(self._settings.window)
         starts_us = ends_us - window_us
-        requests, unanswered, _, throttled, _, errors = tally.between(starts_us, ends_us)
+        requests, unanswered, _, throttled, _, errors = in_window
         before, unanswered_before, *_ = tally.between(ends_us - _REACH * window_us, starts_us)
         _, unanswered_at_first, *_ = tally.between(starts_us, starts_us + window_us // _SLICES)
         answered, tried = requests - unanswered, requests - throttled
