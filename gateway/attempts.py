@@ -126,7 +126,9 @@ class Attempts:
         # An answer that is not streamed has no first token, and may take as long as it needs.
         first_token_s = route.settings.first_token_timeout.total_seconds() if job.streams else math.inf
         patience = Patience(first_token_s, route.settings.stall_timeout.total_seconds())
-        answer = api.answer(hide_usage=body.adds_usage(backend), usage_is_asked=body.asks_usage)
+        answer = api.answer(
+            hide_usage=body.adds_usage(backend), usage_is_asked=body.asks_usage, inputs=body.inputs
+        )
         exchange = Exchange(upstream, answer, patience, streams=body.streams)
         # A reload may have moved the request to a backend that its first route did not have.
         tier_of = (self._fleet.route_for(job.model) or route).tier_of

@@ -85,6 +85,15 @@ class RequestBody:
         limits = (limit for name in _OUTPUT_LIMITS if type(limit := self._value(name)) is int and limit > 0)
         return next(limits, None)
 
+    @cached_property
+    def inputs(self) -> int:
+        """How many embeddings it asks for. A list of numbers is one input's tokens."""
+        if not self._api.answer.generates:
+            with suppress(KeyError, IndexError, ValueError, RecursionError):
+                items = msgspec.json.decode(self.fields["input"], type=list[Raw])
+                return 1 if bytes(items[0])[:1].isdigit() else len(items)
+        return 1
+
     @property
     def expected_tokens(self) -> int:
         """What limits are charged at first."""

@@ -84,7 +84,7 @@ class Answer:
 
     generates: ClassVar[bool] = True
 
-    def __init__(self, *, hide_usage: bool = False, usage_is_asked: bool = False) -> None:
+    def __init__(self, *, hide_usage: bool = False, usage_is_asked: bool = False, inputs: int = 1) -> None:
         self.id: Any = None
         self.tokens = Tokens()
         self.error: StatedError | None = None
@@ -101,6 +101,7 @@ class Answer:
         self.unfinished = b""
         self._hide_usage = hide_usage
         self._usage_is_asked = usage_is_asked
+        self._inputs = inputs
         # By choice. Empty until that choice has finished.
         self._finish_reasons: dict[Any, Any] = {}
 

@@ -33,4 +33,5 @@ class EmbeddingsAnswer(Answer):
         if answer.error or not answer.data:
             self._fail(answer.error, document)
         self.tokens = Tokens(count_in(answer.usage, "prompt_tokens"))
-        self.token_events, self._finish_reasons[0] = 1, "stop"
+        self.token_events = 1
+        self._finish_reasons[0] = "stop" if len(answer.data or ()) >= self._inputs else ""

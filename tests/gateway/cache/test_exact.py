@@ -227,6 +227,18 @@ def test_a_document_that_failed_is_unfinished_or_is_empty_is_not_kept(
     assert ([each["outcome"] for each in gateway.records(2)], len(engine.calls)) == ([outcome] * 2, 2)
 
 
+@pytest.mark.parametrize(
+    ("inputs", "statuses", "calls"),
+    [("a", [200, 200], 1), ([1, 2], [200, 200], 1), (["a", "b"], [502, 502], 2), ([[1], [2]], [502, 502], 2)],
+)
+def test_one_vector_is_a_whole_answer_only_to_one_input(cached, engines, inputs, statuses, calls):
+    gateway = cached(engine := engines(), max_attempts=1)
+
+    found = [gateway.ask("/v1/embeddings", input=inputs, stream=False).status_code for _ in range(2)]
+
+    assert (found, len(engine.calls)) == (statuses, calls)
+
+
 def test_an_answer_goes_only_to_those_who_may_use_its_backend(cached, engines):
     gateway = cached([(engines(), {"match": {"team": "a"}}), (engines(), {"match": {"team": "b"}})])
 
