@@ -5,6 +5,7 @@ from statistics import fmean
 
 from core.priorities import rank
 from core.selection import Match
+from core.wording import count
 from planning.documents import Capacity, Judged, PolicyResult, Recommendation
 from planning.fidelity import Fidelity
 from planning.figures import OTHERS, ReplayFigures
@@ -224,7 +225,7 @@ def _kept(today: PolicyResult, result: PolicyResult) -> str:
 
 
 def _replicas(capacity: Capacity) -> str:
-    return f"{capacity.replicas} replicas of {capacity.pool!r} in place of {capacity.replicas_now}"
+    return f"{count(capacity.replicas, 'replica')} of {capacity.pool!r} in place of {capacity.replicas_now}"
 
 
 def _share(share: float | None) -> str:

@@ -95,6 +95,11 @@ class Study:
             self.notes.append("The range is too large to search for a number of replicas as well.")
         basis = self._basis(today)
         recommendation = recommend(results, capacity, self._tuning.urgent, basis.fidelity, basis.what_if)
+        if self.route and self._recorded.contracts:
+            recommendation.reasons.append(
+                f"Objectives are judged only on the requests of {self.route}. A contract that covers other "
+                "routes too may still be breached."
+            )
         recommendation.reasons += doubts(
             self._recorded,
             self._unstressed(today).result,

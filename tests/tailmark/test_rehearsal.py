@@ -137,6 +137,7 @@ def test_of_routes_that_differ_the_one_in_most_trouble_is_replayed_as_it_runs(tw
     assert (plan.route, plan.requests, plan.pools[0].backends) == ("'chat'", 40, {"a": 1})
     assert (plan.policies[0].policy, plan.fidelity.close) == ("fcfs+round-robin", True)
     assert any("'idle'" in note and "--where endpoint=NAME" in note for note in plan.notes)
+    assert any("only on the requests of 'chat'" in each for each in plan.recommendation.reasons)
 
 
 def test_a_filter_or_a_contract_chooses_another_route(two_routes):
