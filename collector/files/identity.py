@@ -29,7 +29,7 @@ _WHAT = (
     *("input_tokens", "output_tokens", "cached_tokens"),
 )
 # A shorter id, such as `1` or `bench-0`, may be unique only within its run.
-_GLOBAL_ID_CHARS = 20
+GLOBAL_ID_CHARS = 20
 _IDS = ("trace_id", "span_id")
 _SCAN_KEYS = 2**20
 
@@ -41,7 +41,7 @@ def row_keys(spans: pa.Table, ids: pa.Array, started_ms: pa.Array) -> pa.Array:
     """The same for one request in any file: from its id and start, or from all it says if it lacks either."""
     start = _joined([ids, started_ms])
     placed = pc.and_(ids.is_valid(), started_ms.is_valid())
-    is_global = pc.and_(placed, pc.greater_equal(pc.utf8_length(ids), _GLOBAL_ID_CHARS).fill_null(False))
+    is_global = pc.and_(placed, pc.greater_equal(pc.utf8_length(ids), GLOBAL_ID_CHARS).fill_null(False))
     who = pc.if_else(is_global, "", _joined([spans[name] for name in _WHO]))
     what = pc.if_else(placed, "", _joined([spans[name] for name in _WHAT]))
     return _hashed(_joined([start, who, what]))
@@ -96,7 +96,7 @@ class Copies:
     def to_leave_out(self, cells: pa.Table, ids: Sequence[pa.Array], timed: Mask) -> Mask:
         """`timed` are the rows with a time or a duration. Without, a short id may be another run's."""
         named = np.any([mask(each.is_valid()) for each in ids], axis=0)
-        is_global = np.any([numbers(pc.utf8_length(each)) >= _GLOBAL_ID_CHARS for each in ids], axis=0)
+        is_global = np.any([numbers(pc.utf8_length(each)) >= GLOBAL_ID_CHARS for each in ids], axis=0)
         rows = named & (timed | is_global)
         copied = np.zeros(len(rows), bool)
         if rows.any():

@@ -9,14 +9,17 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from collector.files.batch import mask, numbers
-from collector.files.identity import as_keys
+from collector.files.identity import GLOBAL_ID_CHARS, as_keys
 from core.request import Outcome
 from core.time import epoch_us
 from store.clickhouse import Store
 from store.imports import ImportRecord, rows_sql
-from store.sql import Params
+from store.sql import IS_OK, Params
 
-_PRINT = np.dtype([("key", "<u8"), ("start", "<i8"), ("end", "<i8"), ("has_id", "?"), ("detailed", "?")])
+_FLAGS = ("has_id", "has_local_id", "ok", "detailed")
+_PRINT = np.dtype([("key", "<u8"), ("start", "<i8"), ("end", "<i8"), *((name, "?") for name in _FLAGS)])
+# Two exports of one request may round its duration differently.
+_ROUNDING_US = 10_000
 # The rows of two files are compared in parts of about this many, to bound the memory.
 _PART_ROWS = 2**21
 _START_SQL = "toUnixTimestamp64Micro(ended_at) - ifNull(e2e_us, 0)"
@@ -36,6 +39,8 @@ class Overlap:
     # Each lacks a row of the other's, though its own rows lie before and after it.
     earlier_lacks: bool = False
     later_lacks: bool = False
+    # The rows that match by an id that may be local to a run, and that tell another story.
+    disagreeing: int = 0
 
     @property
     def is_unclear(self) -> bool:
@@ -53,7 +58,7 @@ class RowPrints:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self.all_have_ids = True
+        self.all_have_ids = self.all_have_global_ids = True
 
     def add(self, spans: pa.Table, *, has_ids: bool) -> None:
         rows = np.empty(spans.num_rows, _PRINT)
@@ -62,7 +67,12 @@ class RowPrints:
         rows["end"] = spans["ended_at"].cast(pa.int64()).to_numpy()
         rows["start"] = rows["end"] - lasted.astype(np.int64)
         rows["has_id"] = has_ids & mask(pc.not_equal(spans["request_id"], ""))
-        rows["detailed"] = mask(pc.equal(spans["outcome"], Outcome.OK.value)) & (lasted + tokens > 0)
+        rows["has_local_id"] = rows["has_id"] & (
+            numbers(pc.utf8_length(spans["request_id"])) < GLOBAL_ID_CHARS
+        )
+        rows["ok"] = mask(pc.equal(spans["outcome"], Outcome.OK.value))
+        rows["detailed"] = rows["ok"] & (lasted + tokens > 0)
+        self.all_have_global_ids &= bool((rows["has_id"] & ~rows["has_local_id"]).all())
         self.all_have_ids &= bool(rows["has_id"].all())
         self._file.write(rows.tobytes())
 
@@ -79,6 +89,7 @@ class RowPrints:
             theirs = _stored(store, earlier, record, part, parts)
             held, kept = _among(own, theirs), _among(theirs, own)
             loose = own[held & ~own["has_id"]]
+            found.disagreeing += _disagreeing(own[own["has_local_id"]], theirs)
             found.alike += int(held.sum())
             found.alike_without_id += len(loose)
             found.detailed |= bool(loose["detailed"].any())
@@ -99,7 +110,8 @@ def _stored_bounds(store: Store, record: ImportRecord) -> list[int]:
 def _stored(store: Store, record: ImportRecord, within: ImportRecord, part: int, parts: int) -> NDArray[Any]:
     params = Params()
     table = store.table(
-        f"SELECT reinterpretAsUInt64(trace_id) AS key, {_START_SQL} AS start, {_END_SQL} AS `end` "
+        f"SELECT reinterpretAsUInt64(trace_id) AS key, {_START_SQL} AS start, {_END_SQL} AS `end`, "
+        f"toBool({IS_OK}) AS ok "
         f"FROM originals FINAL WHERE {rows_sql(record, params, within.period)} "
         f"AND key % {parts:d} = {part:d}",
         params,
@@ -118,6 +130,20 @@ def _among(rows: NDArray[Any], others: NDArray[Any]) -> NDArray[np.bool_]:
     found = np.empty(len(keys), bool)
     found[order] = earlier < other_keys.searchsorted(keys, "right") - other_keys.searchsorted(keys)
     return found
+
+
+def _disagreeing(rows: NDArray[Any], others: NDArray[Any]) -> int:
+    """Only where each file has the key once, as retries share one."""
+    rows, others = (_with_unique_keys(each) for each in (rows, others))
+    _, own, theirs = np.intersect1d(rows["key"], others["key"], assume_unique=True, return_indices=True)
+    apart = np.abs(rows["end"][own] - others["end"][theirs]) > _ROUNDING_US
+    return int((apart | (rows["ok"][own] != others["ok"][theirs])).sum())
+
+
+def _with_unique_keys(rows: NDArray[Any]) -> NDArray[Any]:
+    _, first, times = np.unique(rows["key"], return_index=True, return_counts=True)
+    unique: NDArray[Any] = rows[first[times == 1]]
+    return unique
 
 
 def _any_inside(rows: NDArray[Any], bounds: list[int]) -> bool:

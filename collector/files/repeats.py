@@ -51,7 +51,8 @@ def decide(
     if readings and asked is not IfImported.KEEP_BOTH:
         raise Conflict(
             f"this file was imported before, as {readings[0].id}, with other options or values. "
-            "Correct that import with --replace, or add these as other requests with --keep-both"
+            "Correct that import with --replace, or add these as other requests with --keep-both. Another "
+            "server's log with the same ids and times also gets this error, and needs --keep-both"
         )
     if readings and staged.findings.own_ids:
         raise BadInput("spans keep their ids and count once, so --keep-both cannot add them again")
@@ -80,20 +81,27 @@ def settle_overlaps(
     store: Store, record: ImportRecord, others: Sequence[ImportRecord], staged: Staged, asked: IfImported
 ) -> bool:
     """Whether the rows must be kept apart from those of `others`. Refuses where only the user can know."""
-    has_ids = staged.findings.own_ids or staged.prints.all_have_ids
+    has_ids = staged.findings.own_ids or staged.prints.all_have_global_ids
     if has_ids or staged.placed_at or asked is IfImported.COUNT_ONCE:
         return False
     for other in filter(record.overlaps, others):
         overlap = staged.prints.compare(store, record, other)
+        if staged.prints.all_have_ids and not overlap.disagreeing:
+            continue
         if overlap.alike and asked is IfImported.KEEP_BOTH:
             staged.findings.note(
                 f"{{rows}} matched the import {other.id}, and counted as well.", overlap.alike
             )
             return True
-        if overlap.is_unclear:
+        if overlap.disagreeing or overlap.is_unclear:
+            likeness = (
+                f"the ids and starts of {count(overlap.disagreeing, 'row')} here, with other results. The"
+                if overlap.disagreeing
+                else f"rows just like {count(overlap.alike_without_id, 'row')} here. With no id, the"
+            )
             raise Conflict(
-                f"the import {other.id} ({PurePosixPath(other.name).name or 'unnamed'}) has rows just like "
-                f"{count(overlap.alike_without_id, 'row')} here. With no id, the files do not show whether "
+                f"the import {other.id} ({PurePosixPath(other.name).name or 'unnamed'}) has {likeness} "
+                "files do not show whether "
                 "these are the same requests. If they are others, as in another server's log, add "
                 "--keep-both or --set replica=NAME. If they are the same, add --count-once"
                 + (

@@ -137,6 +137,11 @@ def _join_date_and_time(batch: RowBatch, options: ReadOptions) -> None:
 
 
 def _require_requests(plan: Mapping[str, ColumnSource], headers: Sequence[str], mapped: set[str]) -> None:
+    if not mapped and all(find_column(name, headers) for name in ("metric_name", "metric_value")):
+        raise BadInput(
+            "each row is one metric, as in k6's output, so a request would count several times. Keep one row "
+            "for each request, such as those of http_req_duration, and add --map e2e_ms=metric_value"
+        )
     if mapped & set(plan) or any(
         kind_of(name) in (ColumnKind.DURATION, ColumnKind.COUNT, ColumnKind.VERDICT)
         or squash(source.column) == "startedat"

@@ -196,3 +196,10 @@ def test_a_column_about_something_else_is_refused_with_the_mapping_that_passes_i
 
     assert f"--map '{column}={advised}'" in refusal(table)
     assert read(table, columns={column: advised})["outcome"] == ["ok", "ok", "error"]
+
+
+def test_a_table_with_a_row_for_each_metric_is_refused_until_its_value_is_named():
+    table = "metric_name,metric_value,status\nhttp_req_duration,900,200"
+
+    assert refusal(table).startswith("each row is one metric")
+    assert read(table, columns={"e2e_ms": "metric_value"})["e2e_us"] == [900_000]

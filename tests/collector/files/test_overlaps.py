@@ -67,6 +67,22 @@ def test_overlapping_exports_with_ids_count_once_even_with_keep_both(api):
     assert count(api) == 3
 
 
+@pytest.mark.parametrize("second", ["500,900", "200,15"])
+@pytest.mark.parametrize(("flag", "requests"), [("keep-both", 6), ("count-once", 5)])
+def test_two_servers_that_number_their_own_requests_lose_none_unasked(api, second, flag, requests):
+    def export(first_s, middle):
+        rows = [f"1,10:00:0{first_s},200,900", f"2,10:00:05,{middle}", f"3,10:00:1{first_s},200,900"]
+        return "\n".join(
+            ["id,timestamp,status,e2e_ms", *(row.replace(",10", ",2026-10-15 10") for row in rows)]
+        )
+
+    send(api, export(1, "200,900"))
+
+    assert "with other results" in send(api, export(2, second), 409)["detail"]
+    send(api, export(2, second), if_imported=flag)
+    assert count(api) == requests
+
+
 def test_keep_both_stores_a_log_that_differs_only_in_what_is_not_read(api, workplace):
     for pod in "ab":
         (workplace.folder / f"{pod}.csv").write_text(log("5:503 5:503", pod))
